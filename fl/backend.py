@@ -1,0 +1,54 @@
+"""JAX as fl needs it. Importing this module turns on float64."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+import jax
+import numpy as np
+import platformdirs
+import scipy.linalg  # noqa: F401  (JAX factors with SciPy's BLAS, which must be loaded to be limited)
+from threadpoolctl import ThreadpoolController
+
+jax.config.update("jax_enable_x64", True)
+# Chains run in threads, which overlap only if each executes its own program.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+Item = TypeVar("Item")
+Output = TypeVar("Output")
+
+
+def cache_compilation() -> None:
+    """Keep compiled programs between runs, in the user's cache folder unless JAX has been given another."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("fl") / "jax"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def key_from(stream: np.random.SeedSequence) -> jax.Array:
+    return jax.random.wrap_key_data(stream.generate_state(2), impl="threefry2x32")
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def on_all_cores(function: Callable[[Item], Output], items: Iterable[Item]) -> list[Output]:
+    """Map over items with a thread per core.
+
+    BLAS gets one thread, so that its workers do not spin and results do not depend on the core count.
+    """
+    with _blas().limit(limits=1), ThreadPoolExecutor(cores()) as pool:
+        return list(pool.map(function, items))

@@ -1,0 +1,29 @@
+"""How the posterior is computed: `--inference.*`."""
+
+from fl.config.fields import Count, Natural, section
+from fl.config.names import MethodName
+from fl.config.optimiser import OptimiserOptions
+from fl.config.stochastic import StochasticOptions
+
+
+@section
+class SamplerOptions:
+    method: MethodName = "auto"
+    """`auto` is the model's exact posterior: `exact` where there is a closed form, else `hmc`."""
+    chains: Count | None = None
+    """Independent chains."""
+    warmup: Natural | None = None
+    """Iterations that tune each chain and are then discarded."""
+    draws: Count | None = None
+    """Draws kept per chain. Resume with more to extend a finished run."""
+    target_ess: Count | None = None
+    """Go on past `draws` until every monitor has this ESS and R-hat ≤ 1.01, or `max-draws` is reached."""
+    max_draws: Count | None = None
+    """The most draws per chain that `target-ess` may spend."""
+    rungs: Natural | None = None
+    """Noise levels that `hmc` tempers over: 1 is no tempering, and 0 lets warm-up decide."""
+
+
+@section
+class InferenceConfig(StochasticOptions, OptimiserOptions, SamplerOptions):
+    """The method. Options left unset take the method's own defaults."""

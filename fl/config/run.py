@@ -1,0 +1,68 @@
+"""A whole run's config, and the defaults that one section takes from another."""
+
+from dataclasses import field, fields, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from fl.config.data import DataConfig
+from fl.config.fields import Seed, section
+from fl.config.inference import InferenceConfig
+from fl.config.model import ModelConfig
+
+Stream = Literal["teacher", "inputs", "noise", "features", "sampler", "split"]
+
+
+@section
+class Seeds:
+    """Each source of randomness has its own stream, which follows `--seed` unless set here."""
+
+    teacher: Seed | None = None
+    """The teacher function."""
+    inputs: Seed | None = None
+    """The inputs."""
+    noise: Seed | None = None
+    """The observation noise."""
+    features: Seed | None = None
+    """The frozen random features."""
+    sampler: Seed | None = None
+    """The sampler or optimiser."""
+    split: Seed | None = None
+    """Which rows of a table are held out."""
+
+
+@section
+class Config:
+    """Everything that decides a run's results."""
+
+    model: ModelConfig = field(default_factory=ModelConfig)
+    data: DataConfig = field(default_factory=DataConfig)
+    inference: InferenceConfig = field(default_factory=InferenceConfig)
+    seed: Seed = 0
+    """Seeds every random stream."""
+    seeds: Seeds = field(default_factory=Seeds)
+
+    def stream(self, name: Stream) -> np.random.SeedSequence:
+        """The entropy of one stream. Streams are independent even when their seeds are equal."""
+        own = getattr(self.seeds, name)
+        position = [entry.name for entry in fields(Seeds)].index(name)
+        return np.random.SeedSequence(self.seed if own is None else own, spawn_key=(position,))
+
+
+def resolve_model(config: Config) -> ModelConfig:
+    """The model's options with the defaults that depend on the kind of data filled in."""
+    model, on_file = config.model, config.data.file is not None
+    learn = model.learn
+    if learn is None:
+        unset = (name for name in ("lengthscale", "variance", "noise") if getattr(model, name) is None)
+        learn = tuple(unset) if on_file else ()  # type: ignore[arg-type]
+    noise = 0.1 if on_file or ("noise" in learn and config.data.noise == 0) else config.data.noise
+    defaults: dict[str, Any] = {
+        "lengthscale": 0.5,
+        "variance": 1.0,
+        "noise": noise,
+        "smoothness": 1.5,
+        "weight_scale": 2**0.5 if model.activation == "relu" else 1.0,
+    }
+    filled = {name: value for name, value in defaults.items() if getattr(model, name) is None}
+    return replace(model, learn=tuple(sorted(set(learn))), **filled)

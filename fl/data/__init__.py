@@ -1,0 +1,1 @@
+"""Where rows come from: teachers and tables."""

@@ -1,0 +1,67 @@
+"""Methods that turn a model and data into a `Posterior`. Nothing here knows of disks or MLflow."""
+
+import importlib
+import typing
+from dataclasses import replace
+
+import numpy as np
+
+from fl.backend import key_from
+from fl.config import InferenceConfig
+from fl.config.names import MethodName
+from fl.errors import InputError
+from fl.inference.exact import prior
+from fl.inference.guards import check_conditioning, check_memory, checked
+from fl.inference.loop import Callback, Chunk, run_method
+from fl.inference.method import Method, Problem, Progress
+from fl.inference.posterior import Draw, Posterior
+from fl.inference.prediction import Prediction
+from fl.models import Model, Offer
+
+__all__ = [
+    "Callback",
+    "Chunk",
+    "Draw",
+    "Method",
+    "Posterior",
+    "Prediction",
+    "Problem",
+    "Progress",
+    "build_method",
+    "fit",
+    "method_class",
+    "methods_for",
+    "prior",
+]
+
+
+def method_class(name: str) -> type[Method]:
+    return importlib.import_module(f"fl.inference.{name.replace('-', '_')}").METHOD
+
+
+def methods_for(model: Model) -> list[str]:
+    names = (name for name in typing.get_args(MethodName) if name != "auto")
+    return [name for name in names if method_class(name).refusal(model) is None]
+
+
+def build_method(problem: Problem, config: InferenceConfig, stream: np.random.SeedSequence) -> Method:
+    """The method, with its resolved options in `.config`, or an `InputError` saying why it cannot run."""
+    model = problem.model
+    if config.method == "auto":
+        config = replace(config, method="exact" if Offer.ENUMERABLE in model.offers() else "hmc")
+    cls = method_class(config.method)
+    if reason := cls.refusal(model):
+        others = methods_for(model)
+        remedy = f"use {', '.join(others)}" if others else "no method can; see --model.learn"
+        raise InputError(f"--inference.method {config.method} cannot fit this model: {reason}; {remedy}")
+    method = cls(problem, config, key_from(stream))
+    check_memory(method)
+    check_conditioning(method)
+    return method
+
+
+def fit(
+    method: Method, progress: Progress | None = None, callbacks: typing.Sequence[Callback] = ()
+) -> Posterior:
+    """Run a method to its end, from the start or from a checkpoint's `progress`."""
+    return checked(method.finish(run_method(method, progress, callbacks)))

@@ -1,0 +1,63 @@
+"""Whether chains have converged, judged on quantities that ignore the order of units."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from blackjax.diagnostics import ess_bulk, ess_tail, rhat
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from fl.backend import on_all_cores
+from fl.inference.posterior import Draw
+from fl.models import Hyper
+
+GOOD_RHAT = 1.01
+GOOD_ESS = 400
+FEWEST_DRAWS = 8
+
+
+def monitor(draw: Draw, key: PRNGKeyArray, probes: Float[Array, "probes dim"]) -> dict[str, Array]:
+    """One draw's monitors. `f` has an axis of tasks only if there are several."""
+    model, middle = draw.model, len(probes) // 2
+    f = draw.f(key, probes)
+    hypers = (latent for latent in model.latents().values() if isinstance(latent, Hyper))
+    return {
+        "log_evidence": model.log_evidence(draw.x, draw.y),
+        "gram_row": model.gram(probes[middle : middle + 1], probes)[0],
+        "f": f[:, 0] if f.shape[1] == 1 else f,
+        **{hyper.name: hyper() for hyper in hypers},
+    }
+
+
+class Diagnosis(NamedTuple):
+    """The worst values over the monitors that vary, and which monitor mixes slowest."""
+
+    rhat: float
+    ess_bulk: float
+    ess_tail: float
+    slowest: str
+
+    def meets(self, ess: float = GOOD_ESS) -> bool:
+        return self.rhat <= GOOD_RHAT and self.ess_bulk >= ess
+
+
+@jax.jit
+def _statistics(series: Float[Array, "chains draws"]) -> Float[Array, " 3"]:
+    return jnp.stack([rhat(series), ess_bulk(series), ess_tail(series)])
+
+
+def diagnose(monitors: dict[str, np.ndarray]) -> Diagnosis | None:
+    """Rank-normalised split R-hat and ESS (Vehtari et al. 2021). None if there are too few draws to tell."""
+    names, series = [], []
+    for name, values in monitors.items():
+        if values.shape[1] < FEWEST_DRAWS:
+            return None
+        for column in np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0):
+            if np.ptp(column) > 1e-11 * np.abs(column).max():
+                names.append(name)
+                series.append(column)
+    if not series:
+        return None
+    rhats, bulks, tails = np.array(on_all_cores(_statistics, series)).T
+    return Diagnosis(float(rhats.max()), float(bulks.min()), float(tails.min()), names[int(bulks.argmin())])

@@ -1,0 +1,73 @@
+"""The closed form, for a θ that is empty or takes finitely many values."""
+
+import itertools
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+from scipy.special import logsumexp, softmax
+
+from fl.inference.method import Method, Plan, Problem, Progress, Records
+from fl.inference.posterior import Draw, Posterior, equal_weights
+from fl.models import Model, Offer
+
+PRIOR_DRAWS = 1000
+PRIOR_FLOATS = 20_000_000
+
+
+def _log_prior(draw: Draw) -> Array:
+    return draw.model.log_prior()
+
+
+def _log_evidence(draw: Draw) -> Array:
+    return draw.model.log_evidence(draw.x, draw.y)
+
+
+def _support(model: Model, x: Array, y: Array) -> Posterior:
+    """Every value of θ that has prior probability, weighted by it."""
+    values = {name: np.flatnonzero(np.isfinite(law.log_probs)) for name, law in model.choices().items()}
+    grid = np.array(list(itertools.product(*values.values())), dtype=int)
+    support = Posterior(model, x, y, dict(zip(values, grid.T, strict=True)), equal_weights(len(grid)))
+    return replace(support, weights=softmax(support.each(_log_prior))) if values else support
+
+
+@jax.jit
+def _draw_thetas(model: Model, keys: PRNGKeyArray) -> dict[str, Array]:
+    return jax.vmap(model.draw_theta)(keys)
+
+
+def prior(problem: Problem, key: PRNGKeyArray, draws: int = PRIOR_DRAWS) -> Posterior:
+    """The posterior given no rows: exact where θ can be enumerated, else independent draws."""
+    model, x, y = problem.model, problem.x[:0], problem.y[:0]
+    if Offer.ENUMERABLE in model.offers():
+        return _support(model, x, y)
+    draws = min(draws, max(PRIOR_FLOATS // sum(value.size for value in model.theta().values()), 2))
+    theta = jax.device_get(_draw_thetas(model, jax.random.split(key, draws)))
+    return Posterior(model, x, y, theta, equal_weights(draws), independent=True)
+
+
+class Exact(Method):
+    needs = frozenset({Offer.ENUMERABLE})
+
+    def init(self) -> Progress:
+        return Progress(state={})
+
+    def plan(self, progress: Progress) -> Plan:
+        return Plan("conditioning", 0, 0)
+
+    def advance(self, progress: Progress, count: int) -> tuple[Any, Records]:
+        return progress.state, {}
+
+    def finish(self, progress: Progress) -> Posterior:
+        model, x, y, _ = self.problem
+        support = _support(model, x, y)
+        log_joint = np.log(support.weights) + support.each(_log_evidence)
+        weights = softmax(log_joint) if Offer.BAYESIAN in model.offers() else support.weights
+        return replace(
+            support, weights=weights, metrics={"log_marginal_likelihood": float(logsumexp(log_joint))}
+        )
+
+
+METHOD = Exact

@@ -1,0 +1,67 @@
+"""Refuse problems that memory or floating point cannot hold, before they give a wrong answer."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from fl.backend import cores
+from fl.errors import NumericalError
+from fl.inference.method import Method
+from fl.inference.posterior import Draw, Posterior, equal_weights
+from fl.memory import require_memory
+from fl.models import FeatureModel, Hyper
+
+DOUBTFUL_CONDITION = 1e13
+"""Beyond this condition number, a solve in float64 may keep fewer than three digits."""
+HOPELESS_CONDITION = 1e15
+CHECKED_DRAWS = 8
+CHECKED_ROWS = 2000
+
+CAUSE = (
+    "the noise is too small for inputs this close together at this lengthscale, or for so few features; "
+    "raise --model.noise"
+)
+
+
+def check_memory(method: Method) -> None:
+    model, rows = method.problem.model, len(method.problem.x)
+    if isinstance(model, FeatureModel):
+        remedy = "lower --model.width, or use fewer rows"
+    else:
+        remedy = "use --model.kind rff or bnn, whose memory is linear in the rows"
+    side_by_side = min(method.config.chains or 1, cores())
+    require_memory(side_by_side * model.working_floats(rows), f"fitting this model to {rows:,} rows", remedy)
+    # Records are held twice while they are joined or saved.
+    require_memory(2 * method.kept_floats(), "keeping the draws", "lower --inference.draws or --model.width")
+
+
+def _condition_number(draw: Draw) -> Array:
+    return draw.model.covariance(draw.x).condition_number()
+
+
+def _worst_condition(posterior: Posterior) -> float:
+    worst = float(np.max(posterior.thin(CHECKED_DRAWS).each(_condition_number)))
+    if not worst < HOPELESS_CONDITION:
+        raise NumericalError(f"the covariance of the training rows is singular in float64: {CAUSE}")
+    return worst
+
+
+def check_conditioning(method: Method) -> None:
+    """Refuse fixed hyperparameters whose covariance is singular. Learned ones may yet move to where it is not."""
+    model, x, y, _ = method.problem
+    if len(x) <= CHECKED_ROWS and not any(isinstance(latent, Hyper) for latent in model.latents().values()):
+        theta = {name: np.asarray(value)[None] for name, value in model.theta().items()}
+        _worst_condition(Posterior(model, x, y, theta, equal_weights(1)))
+
+
+def checked(posterior: Posterior) -> Posterior:
+    """The posterior, with a warning if rounding may have spoilt it, or an error if it has."""
+    arrays = jax.tree.leaves((posterior.theta, posterior.readout, posterior.weights, posterior.monitors))
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise NumericalError(f"the fit is not finite; if the step size is not too large, {CAUSE}")
+    if posterior.readout is None and (worst := _worst_condition(posterior)) > DOUBTFUL_CONDITION:
+        warning = f"The covariance has condition number {worst:.0e}, so results may be inexact: {CAUSE}."
+        return replace(posterior, warnings=(*posterior.warnings, warning))
+    return posterior

@@ -1,0 +1,172 @@
+"""What every method returns, and all that metrics and figures read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from fl.backend import on_all_cores
+from fl.inference.prediction import Prediction
+from fl.models import FeatureModel, Model
+
+BLOCK = 50
+"""Draws per compiled call."""
+PREDICTION_FLOATS = 20_000_000
+"""A prediction is thinned to at most this many component means."""
+POINTS_PER_CALL = 2048
+
+
+class Draw(NamedTuple):
+    """One member of a posterior, as the functions given to `each` and `expect` see it."""
+
+    model: Model
+    """The model at this draw's θ."""
+    readout: Float[Array, "readouts tasks"] | None
+    x: Float[Array, "rows dim"]
+    y: Float[Array, "rows tasks"]
+    index: Array
+
+    def predict(self, at: Array) -> tuple[Array, Array]:
+        """The mean (points, tasks) and variance (points) of f."""
+        if self.readout is None:
+            return self.model.predict(self.x, self.y, at)
+        assert isinstance(self.model, FeatureModel)
+        return self.model.design(at) @ self.readout, jnp.zeros(len(at), at.dtype)
+
+    def f(self, key: PRNGKeyArray, at: Array) -> Array:
+        """A joint draw of f, (points, tasks)."""
+        return self.model.draw_f(key, self.x, self.y, at) if self.readout is None else self.predict(at)[0]
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _over_block(function: Callable, average: bool, fixed: tuple, block: tuple, args: tuple) -> Any:
+    model, x, y = fixed
+
+    def one(member: tuple) -> Any:
+        theta, readout, index, weight = member
+        values = function(Draw(model.at(theta), readout, x, y, index), *args)
+        return jax.tree.map(lambda value: weight * value, values) if average else values
+
+    values = jax.lax.map(one, block)
+    return jax.tree.map(lambda value: value.sum(0), values) if average else values
+
+
+def _gram(draw: Draw, x: Array, z: Array) -> Array:
+    return draw.model.gram(x, z)
+
+
+def _gram_moments(draw: Draw, x: Array) -> tuple[Array, Array]:
+    gram = draw.model.gram(x, x)
+    return gram, gram**2
+
+
+def _component(draw: Draw, at: Array) -> tuple[Array, Array, Array]:
+    return *draw.predict(at), draw.model.noise()
+
+
+def _hyperparameters(draw: Draw) -> dict[str, Array]:
+    return draw.model.hyperparameters()
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Weighted draws of θ, in the model's units.
+
+    Given θ, f is Gaussian and exact, unless the method sampled or fitted the `readout` itself.
+    """
+
+    model: Model
+    x: Float[ArrayLike, "rows dim"]
+    y: Float[ArrayLike, "rows tasks"]
+    theta: dict[str, np.ndarray]
+    """Each entry has a leading axis of draws."""
+    weights: Float[np.ndarray, " draws"]
+    readout: Float[np.ndarray, "draws readouts tasks"] | None = None
+    chains: int = 0
+    """If the draws are Markov chains, how many; they lie one chain after another."""
+    independent: bool = False
+    """The draws are a random sample, not a point estimate or an exact enumeration, and are not chains."""
+    monitors: dict[str, np.ndarray] = field(default_factory=dict)
+    """What convergence was judged on, each (chain, draw, …)."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """What only the method knows: diagnostics, losses, `log_marginal_likelihood`."""
+    curves: dict[str, np.ndarray] = field(default_factory=dict)
+    """Arrays that the method wants kept with the run, such as a loss over a hyperparameter."""
+    converged: bool = True
+    warnings: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def each(self, function: Callable, *args: Any) -> Any:
+        """`function(draw: Draw, *args)` for every draw, stacked. It is compiled, so define it only once."""
+        parts = self._blocks(function, args, average=False)
+        return jax.tree.map(lambda *values: np.concatenate(values)[: len(self)], *parts)
+
+    def expect(self, function: Callable, *args: Any) -> Any:
+        """The posterior mean of `function(draw: Draw, *args)`, without holding every draw's value."""
+        return jax.tree.map(lambda *values: sum(values), *self._blocks(function, args, average=True))
+
+    def select(self, draws: np.ndarray) -> "Posterior":
+        """These draws alone, with their weights renormalised."""
+        theta, readout = jax.tree.map(lambda values: values[draws], (self.theta, self.readout))
+        weights = self.weights[draws] / self.weights[draws].sum()
+        return replace(self, theta=theta, readout=readout, weights=weights, chains=0, monitors={})
+
+    def thin(self, most: int) -> "Posterior":
+        """At most `most` draws, by systematic resampling. Equal weights give evenly spaced draws."""
+        if len(self) <= most:
+            return self
+        picks = np.searchsorted(np.cumsum(self.weights), (np.arange(most) + 0.5) / most)
+        return replace(self.select(picks), weights=np.full(most, 1 / most))
+
+    def gram(self, x: ArrayLike, z: ArrayLike | None = None) -> Float[np.ndarray, "rows points"]:
+        """The posterior mean of K_θ(x, z)."""
+        return self.expect(_gram, x, x if z is None else z)
+
+    def gram_moments(self, x: ArrayLike) -> tuple[Float[np.ndarray, "n n"], Float[np.ndarray, "n n"]]:
+        """The posterior mean and sd of K_θ(x, x)."""
+        mean, square = self.expect(_gram_moments, x)
+        return mean, np.sqrt(np.maximum(square - mean**2, 0)) if len(self) > 1 else np.zeros_like(mean)
+
+    def hyperparameters(self) -> dict[str, np.ndarray]:
+        """Every draw's hyperparameters, by label."""
+        return self.each(_hyperparameters)
+
+    def predict(self, at: ArrayLike) -> Prediction:
+        at = np.asarray(at)
+        kept = self.thin(max(PREDICTION_FLOATS // max(len(at) * np.shape(self.y)[1], 1), 1))
+        starts = range(0, max(len(at), 1), POINTS_PER_CALL)
+        means, variances, noises = zip(
+            *(kept.each(_component, at[start : start + POINTS_PER_CALL]) for start in starts), strict=True
+        )
+        tasks = np.ones(np.shape(self.y)[1])
+        return Prediction(
+            kept.weights,
+            np.concatenate(means, axis=1),
+            np.concatenate(variances, axis=1)[:, :, None] * tasks,
+            noises[0][:, None] * tasks,
+        )
+
+    def _blocks(self, function: Callable, args: tuple, average: bool) -> list:
+        size = 1 if len(self) < BLOCK else BLOCK
+        fixed, args = jax.device_put(((self.model, self.x, self.y), args))
+
+        def run(start: int) -> Any:
+            # The last block repeats the last draw with no weight, so that all blocks share one program.
+            wanted = np.arange(start, start + size)
+            draws = np.minimum(wanted, len(self) - 1)
+            theta, readout = jax.tree.map(lambda values: values[draws], (self.theta, self.readout))
+            block = (theta, readout, draws, self.weights[draws] * (wanted == draws))
+            return jax.device_get(_over_block(function, average, fixed, block, args))
+
+        return on_all_cores(run, range(0, len(self), size))
+
+
+def equal_weights(draws: int) -> Float[np.ndarray, " draws"]:
+    return np.full(draws, 1 / draws)

@@ -1,0 +1,67 @@
+"""The predictive distribution: at each point and task, a mixture of normals with one component per draw."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import logsumexp, ndtr, ndtri
+
+PerPoint = Float[np.ndarray, "points tasks"]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    weights: Float[np.ndarray, " draws"]
+    means: Float[np.ndarray, "draws points tasks"]
+    variances: Float[np.ndarray, "draws points tasks"]
+    """Of f, given each draw."""
+    noises: Float[np.ndarray, "draws tasks"]
+    """The noise sd of each draw."""
+
+    @property
+    def mean(self) -> PerPoint:
+        return self._average(self.means)
+
+    @property
+    def sd_f(self) -> PerPoint:
+        """The sd of the noiseless function, with the spread of the draws' means."""
+        return np.sqrt(self._average(self.variances + (self.means - self.mean) ** 2))
+
+    @property
+    def sd_y(self) -> PerPoint:
+        """The sd of a new observation."""
+        return np.sqrt(self.sd_f**2 + self.weights @ self.noises**2)
+
+    def rescaled(
+        self, shift: Float[np.ndarray, " tasks"], scale: Float[np.ndarray, " tasks"]
+    ) -> "Prediction":
+        """The prediction of shift + scale·y."""
+        return Prediction(
+            self.weights, shift + scale * self.means, scale**2 * self.variances, scale * self.noises
+        )
+
+    def log_density(self, y: PerPoint) -> PerPoint:
+        sds = self._sds(noisy=True)
+        terms = -0.5 * ((y - self.means) / sds) ** 2 - np.log(sds * np.sqrt(2 * np.pi))
+        return logsumexp(terms, axis=0, b=self.weights[:, None, None])
+
+    def cdf(self, y: PerPoint) -> PerPoint:
+        return self._average(ndtr((y - self.means) / self._sds(noisy=True)))
+
+    def quantile(self, level: float, noisy: bool = True) -> PerPoint:
+        """A quantile of y, or of f, by bisection between the components' own quantiles."""
+        sds = self._sds(noisy)
+        own = self.means + ndtri(level) * sds
+        low, high = own.min(0), own.max(0)
+        for _ in range(30 if len(self.weights) > 1 else 0):
+            middle = (low + high) / 2
+            below = self._average(ndtr((middle - self.means) / sds)) < level
+            low, high = np.where(below, middle, low), np.where(below, high, middle)
+        return (low + high) / 2
+
+    def _sds(self, noisy: bool) -> Float[np.ndarray, "draws points tasks"]:
+        variances = self.variances + noisy * self.noises[:, None, :] ** 2
+        return np.sqrt(np.maximum(variances, 1e-200))
+
+    def _average(self, values: Float[np.ndarray, "draws points tasks"]) -> PerPoint:
+        return np.tensordot(self.weights, values, axes=1)

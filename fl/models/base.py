@@ -1,0 +1,200 @@
+"""A model is a prior over kernels: θ ~ p(θ), f ~ GP(0, K_θ), y = f + noise.
+
+A `Model` instance holds one value of θ. `model.at(theta)` is the pure way to get another, so a model can
+be passed through `jit`, `grad` and `vmap`.
+"""
+
+import enum
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
+
+from fl.config import ModelConfig
+from fl.gaussian import Covariance, Dense, Features, Scalar, Targets, draw_normal, plus_identity
+from fl.models.latent import Hyper, Latent, hyper
+from fl.models.laws import Categorical, UnitLaw
+
+Theta = dict[str, Array]
+Inputs = Float[Array, "rows dim"]
+Points = Float[Array, "points dim"]
+
+
+class Offer(enum.Enum):
+    """What a model can offer a method. The value completes the sentence "The method needs …"."""
+
+    DIFFERENTIABLE = "a θ with no discrete choice in it"
+    ENUMERABLE = "a θ that takes finitely many values, so no learned weights or hyperparameters"
+    READOUT = "finitely many features with an explicit readout"
+    PARAMETERS = "something to learn (see --model.learn)"
+    BAYESIAN = "draws weighted by their evidence"
+
+
+class Units(NamedTuple):
+    """Exchangeable hidden units, each of which makes one feature."""
+
+    layer: Latent
+    """Holds one row per unit, under a `UnitLaw`."""
+    start: int
+    """The index of the first unit's feature."""
+    features: Callable[[Float[Array, "units size"]], Float[Array, "rows units"]]
+    """The features that any such units would make."""
+
+
+class Rescaling(NamedTuple):
+    """A lengthscale, and the layer whose weights matter only through their ratio to it."""
+
+    lengthscale: Hyper
+    layer: Latent
+
+
+class Model(nnx.Module):
+    """A subclass holds `Latent` modules and defines `gram`. The rest follows from those."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        self.noise = hyper(config, "noise")
+        self.output_bias = config.output_bias
+
+    def gram(self, x: Inputs, z: Points) -> Float[Array, "rows points"]:
+        """K_θ(x, z), without the output bias."""
+        raise NotImplementedError
+
+    def variances(self, x: Inputs) -> Float[Array, " rows"]:
+        """The diagonal of `gram(x, x)`."""
+        return jax.vmap(lambda row: self.gram(row[None], row[None])[0, 0])(x)
+
+    def latents(self) -> dict[str, Latent]:
+        """The modules that hold θ, by name."""
+        found = ((path, module) for path, module in nnx.iter_modules(self) if isinstance(module, Latent))
+        return dict(sorted(("/".join(map(str, path)), module) for path, module in found if module.learned))
+
+    def name_of(self, latent: Latent) -> str:
+        return next(name for name, module in self.latents().items() if module is latent)
+
+    def theta(self) -> Theta:
+        return {name: latent.value for name, latent in self.latents().items()}
+
+    def at(self, theta: Theta) -> Self:
+        """A copy with these entries of θ replaced."""
+        copy = jax.tree.map(lambda leaf: leaf, self)
+        latents = copy.latents()
+        for name, value in theta.items():
+            latents[name].stored = nnx.Param(value)
+        return copy
+
+    def log_prior(self) -> Scalar:
+        """log p(θ), normalised."""
+        terms = (latent.law().log_prob(latent.value) for latent in self.latents().values())
+        return sum(terms, jnp.zeros(()))
+
+    def draw_theta(self, key: PRNGKeyArray) -> Theta:
+        """A prior draw. Hyperparameters come first, since other laws may depend on them."""
+        theta: Theta = {}
+        for hypers in (True, False):
+            for index, (name, latent) in enumerate(self.at(theta).latents().items()):
+                if isinstance(latent, Hyper) == hypers:
+                    theta[name] = latent.law().sample(jax.random.fold_in(key, index), latent.value.shape)
+        return dict(sorted(theta.items()))
+
+    def wrapped(self) -> Theta:
+        """θ with its phases in [0, 2π)."""
+        return {name: latent.law().wrap(latent.value) for name, latent in self.latents().items()}
+
+    def hyperparameters(self) -> dict[str, Array]:
+        """Every hyperparameter's value, fixed or learned, by label."""
+        return {module.name: module() for _, module in nnx.iter_modules(self) if isinstance(module, Hyper)}
+
+    def choices(self) -> dict[str, Categorical]:
+        """The discrete entries of θ, with their laws."""
+        laws = {name: latent.law() for name, latent in self.latents().items()}
+        return {name: law for name, law in laws.items() if isinstance(law, Categorical)}
+
+    def offers(self) -> set[Offer]:
+        entries, discrete = len(self.latents()), len(self.choices())
+        holds = {
+            Offer.DIFFERENTIABLE: discrete == 0,
+            Offer.ENUMERABLE: discrete == entries,
+            Offer.READOUT: isinstance(self, FeatureModel),
+            Offer.PARAMETERS: entries > 0,
+            Offer.BAYESIAN: True,
+        }
+        return {offer for offer, held in holds.items() if held}
+
+    def units(self, x: Inputs) -> list[Units]:
+        """The groups of units that a sampler may swap, with their features at x."""
+        return []
+
+    def rescalings(self) -> list[Rescaling]:
+        return []
+
+    def covariance(self, x: Inputs, extra_variance: ScalarLike = 0.0) -> Covariance:
+        """The covariance of y at x. Tempering adds `extra_variance` to the noise."""
+        return self._dense(x, extra_variance)
+
+    def log_evidence(self, x: Inputs, y: Targets, extra_variance: ScalarLike = 0.0) -> Scalar:
+        """log p(y | θ)."""
+        return self.covariance(x, extra_variance).log_evidence(y)
+
+    def predict(
+        self, x: Inputs, y: Targets, at: Points
+    ) -> tuple[Float[Array, "points tasks"], Float[Array, " points"]]:
+        """The mean and variance of f at `at`, given θ and the data."""
+        mean, explained = self._dense(x).condition(y, self.gram(x, at) + self.output_bias)
+        return mean, jnp.maximum(self.variances(at) + self.output_bias - (explained**2).sum(0), 0)
+
+    def draw_f(self, key: PRNGKeyArray, x: Inputs, y: Targets, at: Points) -> Float[Array, "points tasks"]:
+        """A joint draw of f at `at`, given θ and the data."""
+        mean, explained = self._dense(x).condition(y, self.gram(x, at) + self.output_bias)
+        return draw_normal(key, mean, self.gram(at, at) + self.output_bias - explained.T @ explained)
+
+    def working_floats(self, rows: int) -> int:
+        """About how many numbers one gradient of the evidence holds in memory at once."""
+        return 8 * rows**2
+
+    def _dense(self, x: Inputs, extra_variance: ScalarLike = 0.0) -> Dense:
+        return Dense(plus_identity(self.gram(x, x) + self.output_bias, self.noise() ** 2 + extra_variance))
+
+
+class FeatureModel(Model):
+    """K_θ = ΦΦᵀ, so f = Φv with a readout v ~ N(0, I). A subclass defines `features`."""
+
+    def features(self, x: Inputs) -> Float[Array, "rows width"]:
+        raise NotImplementedError
+
+    def width(self) -> int:
+        """The number of features."""
+        raise NotImplementedError
+
+    def design(self, x: Inputs) -> Float[Array, "rows readouts"]:
+        """What the readout multiplies: the features, then a column of ones for an output bias."""
+        features = self.features(x)
+        return jnp.pad(features, ((0, 0), (0, 1)), constant_values=1) if self.output_bias else features
+
+    def gram(self, x: Inputs, z: Points) -> Float[Array, "rows points"]:
+        return self.features(x) @ self.features(z).T
+
+    def variances(self, x: Inputs) -> Float[Array, " rows"]:
+        return (self.features(x) ** 2).sum(1)
+
+    def covariance(self, x: Inputs, extra_variance: ScalarLike = 0.0) -> Features:
+        return Features(self.design(x), self.noise() ** 2 + extra_variance)
+
+    def predict(
+        self, x: Inputs, y: Targets, at: Points
+    ) -> tuple[Float[Array, "points tasks"], Float[Array, " points"]]:
+        return self.covariance(x).predict(y, self.design(at))
+
+    def draw_f(self, key: PRNGKeyArray, x: Inputs, y: Targets, at: Points) -> Float[Array, "points tasks"]:
+        return self.design(at) @ self.covariance(x).draw_readout(key, y)
+
+    def working_floats(self, rows: int) -> int:
+        return 8 * rows * self.width() + 6 * min(rows, self.width()) ** 2
+
+
+def unit_law(layer: Latent) -> UnitLaw:
+    law = layer.law()
+    assert isinstance(law, UnitLaw)
+    return law
