@@ -1,0 +1,93 @@
+"""Tune the collapsed sampler's step size and mass matrix during warm-up."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from blackjax.adaptation.step_size import DualAveragingAdaptationState, dual_averaging_adaptation
+from jaxtyping import Array
+
+from fl.inference.moves import Target, Tuning
+from fl.inference.moves.hamiltonian import continuous, swappable
+from fl.models import Hyper, Theta
+
+WINDOW_ENDS = (0.1, 0.2, 0.4, 0.75)
+"""As shares of the warm-up. The mass matrix is renewed at each, and only the step size adapts after."""
+FEWEST_IN_WINDOW = 10
+FIRST_STEP = 0.05
+
+
+class Adaptation(NamedTuple):
+    averaging: DualAveragingAdaptationState
+    inverse_mass: Theta
+    sums: Theta
+    """Over the current window, of θ, θ² and the squared gradient."""
+    count: Array
+
+    def tuning(self, warming: Array) -> Tuning:
+        log_step = jnp.where(warming, self.averaging.log_step_size, self.averaging.log_step_size_avg)
+        return Tuning(jnp.exp(log_step), self.inverse_mass)
+
+
+def _restart(step_size: Array) -> DualAveragingAdaptationState:
+    fresh = dual_averaging_adaptation(0.8)[0](step_size)
+    fresh = fresh._replace(log_step_size_avg=jnp.log(step_size))
+    return jax.tree.map(lambda value: jnp.asarray(value, float), fresh)
+
+
+def start(target: Target, theta: Theta) -> Adaptation:
+    moving = continuous(target.model, theta)
+    sums = {name: jnp.zeros((3, *value.shape)) for name, value in moving.items()}
+    return Adaptation(
+        _restart(jnp.asarray(FIRST_STEP)), jax.tree.map(jnp.ones_like, moving), sums, jnp.zeros(())
+    )
+
+
+def _inverse_mass(target: Target, means: Array) -> Array:
+    """1/E[gradient²] is an entry's variance given all the others, which is what limits the step.
+
+    Where θ holds hyperparameters alone, its geometric mean with the marginal variance does better.
+    """
+    mean, square, curvature = means
+    latents = target.model.latents()
+    if all(isinstance(latents[other], Hyper) for other in continuous(target.model, target.model.theta())):
+        return jnp.sqrt((jnp.maximum(square - mean**2, 0) + 1e-8) / (curvature + 1e-8))
+    if curvature.ndim == 2:
+        # Units trade places, so they share their masses.
+        curvature = jnp.broadcast_to(curvature.mean(0, keepdims=True), curvature.shape)
+    return 1 / (curvature + 0.1)
+
+
+def adapt(
+    adaptation: Adaptation,
+    target: Target,
+    theta: Theta,
+    gradient: Theta,
+    acceptance: Array,
+    done: Array,
+    warmup: Array,
+) -> Adaptation:
+    """The adaptation after iteration `done` (from 0) of `warmup`; beyond it, unchanged."""
+    update = dual_averaging_adaptation(0.75 if swappable(target) else 0.85)[1]
+    sums = {
+        name: sums + jnp.stack([theta[name], theta[name] ** 2, gradient[name] ** 2])
+        for name, sums in adaptation.sums.items()
+    }
+    counted = Adaptation(
+        update(adaptation.averaging, acceptance), adaptation.inverse_mass, sums, adaptation.count + 1
+    )
+    renewed = Adaptation(
+        _restart(jnp.exp(counted.averaging.log_step_size_avg)),
+        {name: _inverse_mass(target, total / counted.count) for name, total in sums.items()},
+        jax.tree.map(jnp.zeros_like, sums),
+        jnp.zeros(()),
+    )
+    ends = (done + 1 == (jnp.array(WINDOW_ENDS) * warmup).astype(int)).any() & (
+        counted.count >= FEWEST_IN_WINDOW
+    )
+    return jax.tree.map(
+        lambda *options: jnp.select([done >= warmup, ends], options[:2], options[2]),
+        adaptation,
+        renewed,
+        counted,
+    )

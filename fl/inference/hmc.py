@@ -1,0 +1,101 @@
+"""The collapsed sampler: HMC on θ with the readout integrated out, between jumps that HMC cannot make."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray, ScalarLike
+
+from fl.inference import adaptation
+from fl.inference.chains import advance_chains, init_chains
+from fl.inference.diagnostics import diagnose
+from fl.inference.method import Problem, Progress, Records
+from fl.inference.moves import Target, hamiltonian, jump
+from fl.inference.moves.hamiltonian import swappable
+from fl.inference.posterior import Posterior
+from fl.inference.sampler import MONITOR, Sampler, section_of, theta_records
+from fl.inference.tempering import exchange, ladder
+from fl.models import Hyper, Offer, Theta
+
+AUTOMATIC_RUNGS = 6
+
+
+class Rung(NamedTuple):
+    """One noise level of one chain. Exchanges move θ, and the rest stays."""
+
+    theta: Theta
+    adaptation: adaptation.Adaptation
+    extra_variance: Array
+
+
+class Shared(NamedTuple):
+    problem: Problem
+    warmup_start: ScalarLike
+    warmup: ScalarLike
+
+
+def _init(problem: Problem, key: PRNGKeyArray) -> Rung:
+    """A prior draw, with hyperparameters kept within a factor e of their centres."""
+    model = problem.model
+    theta = model.draw_theta(key)
+    theta |= {
+        name: jnp.tanh(theta[name]) for name, latent in model.latents().items() if isinstance(latent, Hyper)
+    }
+    return Rung(theta, adaptation.start(Target(*problem[:3]), theta), jnp.zeros(()))
+
+
+def _iterate(shared: Shared, rung: Rung, key: PRNGKeyArray, step: Array) -> tuple[Rung, dict[str, Array]]:
+    target, done = Target(*shared.problem[:3], rung.extra_variance), step - shared.warmup_start
+    jump_key, trajectory_key = jax.random.split(key)
+    theta, jumps = jump(jump_key, target, rung.theta)
+    tuning = rung.adaptation.tuning(done < shared.warmup)
+    theta, gradient, statistics = hamiltonian(trajectory_key, target, theta, tuning)
+    if not statistics:
+        return rung._replace(theta=theta), jumps
+    adapted = adaptation.adapt(
+        rung.adaptation, target, theta, gradient, statistics["acceptance"], done, shared.warmup
+    )
+    return Rung(theta, adapted, rung.extra_variance), jumps | statistics | {"step_size": tuning.step_size}
+
+
+def step(shared: Shared, rungs: Rung, key: PRNGKeyArray, number: Array) -> tuple[Rung, dict[str, Array]]:
+    """One iteration of one chain, whose state has a leading axis of rungs."""
+    count = len(rungs.extra_variance)
+    keys = jax.random.split(key, count + 1)
+    rungs, statistics = jax.lax.map(lambda entry: _iterate(shared, *entry, number), (rungs, keys[1:]))
+    record = {name: values[0] for name, values in statistics.items()}
+    if count > 1:
+        target = Target(*shared.problem[:3])
+        theta, record["exchange_acceptance"] = exchange(
+            keys[0], target, rungs.theta, rungs.extra_variance, number % 2
+        )
+        rungs = rungs._replace(theta=theta)
+    return rungs, record | {"rungs": jnp.asarray(count)} | theta_records(
+        {n: v[0] for n, v in rungs.theta.items()}
+    )
+
+
+class Collapsed(Sampler):
+    needs = frozenset({Offer.BAYESIAN})
+    defaults: ClassVar[dict[str, Any]] = {"chains": 4, "warmup": 400, "draws": 1500, "rungs": 0}
+
+    def initial_state(self) -> Rung:
+        chains = init_chains(_init, self.problem, self.key, self.option("chains"))
+        single = jax.tree.map(lambda values: values[:, None], chains)
+        return self._tempered(single, max(self.option("rungs"), 1), float(self.problem.model.noise()))
+
+    def sample(self, progress: Progress, count: int) -> tuple[Rung, Records]:
+        warmup = self.option("warmup")
+        shared = Shared(self.problem, np.int64(progress.marks["warmup_end"] - warmup), np.int64(warmup))
+        return advance_chains(step, shared, progress.state, self.key, progress.step, count)
+
+    def _tempered(self, state: Rung, rungs: int, noise: float) -> Rung:
+        """Each chain's lowest rung, copied up a ladder."""
+        state = jax.tree.map(lambda values: np.repeat(values[:, :1], rungs, axis=1), state)
+        extras = ladder(noise, self.problem.y.size, rungs)
+        return state._replace(extra_variance=np.tile(extras, (self.option("chains"), 1)))
+
+
+METHOD = Collapsed

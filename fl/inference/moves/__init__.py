@@ -1,0 +1,30 @@
+"""Markov moves on θ with the readout integrated out. Each leaves its `Target` exactly invariant."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from fl.inference.moves.choices import choose
+from fl.inference.moves.hamiltonian import Tuning, hamiltonian
+from fl.inference.moves.redraws import redraw
+from fl.inference.moves.rescale import rescale
+from fl.inference.moves.swaps import sweep
+from fl.inference.moves.target import Target
+from fl.models import Theta
+
+__all__ = ["Target", "Tuning", "hamiltonian", "jump"]
+
+
+def jump(key: PRNGKeyArray, target: Target, theta: Theta) -> tuple[Theta, dict[str, Array]]:
+    """Every move that needs no tuning and that the model allows, with what is worth reporting of them."""
+    keys = iter(jax.random.split(key, 2 + 2 * len(target.model.units(target.x))))
+    theta = choose(next(keys), target, rescale(next(keys), target, theta))
+    rates = []
+    for group in range(len(target.model.units(target.x))):
+        theta, rate = sweep(next(keys), target, theta, group)
+        theta = redraw(next(keys), target, theta, group)
+        rates.append(rate)
+    if not rates:
+        return theta, {}
+    accepted, failed = jnp.stack(rates).mean(0)
+    return theta, {"swap_acceptance": accepted, "swap_failures": failed}

@@ -1,0 +1,82 @@
+"""The covariance that the other units leave, while a few are being replaced.
+
+If C is the covariance without some units and U holds candidate features, the evidence with any of those
+added depends on them only through UᵀC⁻¹U and UᵀC⁻¹y. C is factored afresh for every use. Updating its inverse
+would be a little cheaper, but loses all accuracy when the noise is small.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from fl.gaussian import Dense, Features, Scalar, plus_identity
+
+Columns = Float[Array, "rows k"]
+
+
+class Span(NamedTuple):
+    covariance: Features
+    gram: Float[Array, "n n"]
+    """ΦΦᵀ or ΦᵀΦ, whichever is smaller."""
+
+    @classmethod
+    def of(cls, covariance: Features) -> "Span":
+        return cls(covariance, covariance._replace(variance=jnp.zeros(())).smaller().matrix)
+
+    @property
+    def variance(self) -> Scalar:
+        return self.covariance.variance
+
+    def columns(self, start: Array, count: int) -> Columns:
+        return jax.lax.dynamic_slice_in_dim(self.covariance.features, start, count, axis=1)
+
+    def without(self, start: Array, count: int) -> "Span":
+        """With these features zero."""
+        old = self.columns(start, count)
+        if self.covariance.wide:
+            # The stale features are never read, since `filled` overwrites them.
+            return Span(self.covariance, self.gram - old @ old.T)
+        kept = (jnp.arange(len(self.gram)) < start) | (jnp.arange(len(self.gram)) >= start + count)
+        return Span(self._written(start, jnp.zeros_like(old)), self.gram * (kept[:, None] & kept[None, :]))
+
+    def filled(self, start: Array, new: Columns) -> "Span":
+        """Undo `without`, with new features."""
+        covariance = self._written(start, new)
+        if covariance.wide:
+            return Span(covariance, self.gram + new @ new.T)
+        cross = covariance.features.T @ new
+        gram = jax.lax.dynamic_update_slice_in_dim(self.gram, cross, start, axis=1)
+        return Span(covariance, jax.lax.dynamic_update_slice_in_dim(gram, cross.T, start, axis=0))
+
+    def whiten(self, u: Columns) -> "Whitened":
+        projected = u if self.covariance.wide else self.covariance.features.T @ u
+        white = Dense(plus_identity(self.gram, self.variance)).whiten(projected)
+        return Whitened(None if self.covariance.wide else u, white, self.variance)
+
+    def _written(self, start: Array, new: Columns) -> Features:
+        features = jax.lax.dynamic_update_slice_in_dim(self.covariance.features, new, start, axis=1)
+        return self.covariance._replace(features=features)
+
+
+class Whitened(NamedTuple):
+    """Columns U, ready for products under C⁻¹: UᵀC⁻¹U is WᵀW, or in weight space (UᵀU − WᵀW)/σ²."""
+
+    raw: Columns | None
+    white: Float[Array, "n k"]
+    variance: Scalar
+
+    def cross(self, left: slice, right: slice) -> Float[Array, "left right"]:
+        """The products of every left column with every right one."""
+        white = self.white[:, left].T @ self.white[:, right]
+        return (
+            white if self.raw is None else (self.raw[:, left].T @ self.raw[:, right] - white) / self.variance
+        )
+
+    def paired(self, left: slice, right: slice) -> Float[Array, " pairs"]:
+        """The diagonal of `cross`."""
+        white = (self.white[:, left] * self.white[:, right]).sum(0)
+        if self.raw is None:
+            return white
+        return ((self.raw[:, left] * self.raw[:, right]).sum(0) - white) / self.variance
