@@ -1,0 +1,108 @@
+"""Covariance functions as JAX pytrees, and their sums, products and multiples."""
+
+import dataclasses
+from typing import Any, dataclass_transform
+
+import jax
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, ScalarLike
+
+import fl.backend  # noqa: F401
+
+Rows = Float[Array | np.ndarray, "rows dim"]
+Points = Float[Array | np.ndarray, "points dim"]
+Gram = Float[Array, "rows points"]
+Diagonal = Float[Array, " rows"]
+Frequencies = Float[Array | np.ndarray, " frequencies"]
+Density = Float[Array, " frequencies"]
+Lengthscale = ArrayLike
+"""A number, or one for each input."""
+
+
+def static(**options: Any) -> Any:
+    """A field that chooses between formulas, and so is compiled in."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+class Kernel:
+    """A subclass lists its parameters as dataclass fields, and defines `gram`."""
+
+    def __init_subclass__(cls) -> None:
+        fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False)(cls))  # type: ignore[arg-type]
+        jax.tree_util.register_dataclass(
+            cls,
+            data_fields=[field.name for field in fields if not field.metadata],
+            meta_fields=[field.name for field in fields if field.metadata],
+        )
+
+    def __call__(self, x: Rows, z: Points) -> Gram:
+        """The Gram matrix k(x_i, z_j), as one compiled program."""
+        return _gram(self, x, z)
+
+    def diagonal(self, x: Rows) -> Diagonal:
+        """k(x_i, x_i), as one compiled program."""
+        return _variances(self, x)
+
+    def gram(self, x: Rows, z: Points) -> Gram:
+        raise NotImplementedError
+
+    def variances(self, x: Rows) -> Diagonal:
+        return jax.vmap(lambda row: self.gram(row[None], row[None])[0, 0])(x)
+
+    def spectral_density(self, omega: Frequencies, axis: int = 0) -> Density | None:
+        """S(ω) along one input, for which k(δ) = ∫ S(ω) cos ωδ dω over the whole line; None if unknown."""
+        return None
+
+    def __add__(self, other: "Kernel") -> "Kernel":
+        return Sum(self, other)
+
+    def __mul__(self, other: "Kernel | ScalarLike") -> "Kernel":
+        return Product(self, other) if isinstance(other, Kernel) else Scaled(other, self)
+
+    __rmul__ = __mul__
+
+
+_gram = jax.jit(lambda kernel, x, z: kernel.gram(x, z))
+_variances = jax.jit(lambda kernel, x: kernel.variances(x))
+
+
+class Scaled(Kernel):
+    variance: ScalarLike
+    kernel: Kernel
+
+    def gram(self, x: Rows, z: Points) -> Gram:
+        return self.variance * self.kernel.gram(x, z)
+
+    def variances(self, x: Rows) -> Diagonal:
+        return self.variance * self.kernel.variances(x)
+
+    def spectral_density(self, omega: Frequencies, axis: int = 0) -> Density | None:
+        density = self.kernel.spectral_density(omega, axis)
+        return None if density is None else self.variance * density
+
+
+class Sum(Kernel):
+    left: Kernel
+    right: Kernel
+
+    def gram(self, x: Rows, z: Points) -> Gram:
+        return self.left.gram(x, z) + self.right.gram(x, z)
+
+    def variances(self, x: Rows) -> Diagonal:
+        return self.left.variances(x) + self.right.variances(x)
+
+    def spectral_density(self, omega: Frequencies, axis: int = 0) -> Density | None:
+        left, right = self.left.spectral_density(omega, axis), self.right.spectral_density(omega, axis)
+        return None if left is None or right is None else left + right
+
+
+class Product(Kernel):
+    left: Kernel
+    right: Kernel
+
+    def gram(self, x: Rows, z: Points) -> Gram:
+        return self.left.gram(x, z) * self.right.gram(x, z)
+
+    def variances(self, x: Rows) -> Diagonal:
+        return self.left.variances(x) * self.right.variances(x)
