@@ -1,0 +1,104 @@
+"""The fit, in the user's units: a curve with bands for one input, else predicted against observed."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fl.data.dataset import Dataset
+from fl.inference import Posterior, Prediction
+from fl.metrics.predictive import predict
+from fl.plots.style import BLUE, GREY, INK, LINES, ORANGE, label, legend, panels, plain
+
+MOST_TASKS = 4
+MOST_POINTS = 2000
+GRID_POINTS = 256
+BAND_DRAWS = 400
+
+
+def spaced(count: int, most: int = MOST_POINTS) -> slice:
+    """At most `most` of `count` rows, evenly spaced."""
+    return slice(None, None, max(-(-count // most), 1))
+
+
+def curve_grid(dataset: Dataset) -> np.ndarray:
+    """Evenly spaced values over all rows of a one-dimensional data set, in the model's units."""
+    rows = np.concatenate([dataset.probes, dataset.x_test, dataset.x_train])
+    margin = 0.0 if dataset.truth else 0.03 * np.ptp(rows) or 1.0
+    return np.linspace(rows.min() - margin, rows.max() + margin, GRID_POINTS)[:, None]
+
+
+def band(prediction: Prediction, noisy: bool) -> np.ndarray:
+    """The ends of the central 95% interval of y or f, (2, points, tasks)."""
+    return np.array([prediction.quantile(level, noisy) for level in (0.025, 0.975)])
+
+
+def first_tasks(prediction: Prediction, tasks: int, rows: slice = slice(None)) -> Prediction:
+    """A prediction small enough for its quantiles to be quick."""
+    picks, weights = np.arange(len(prediction.weights)), prediction.weights
+    if len(picks) > BAND_DRAWS:
+        picks = np.searchsorted(np.cumsum(weights), (np.arange(BAND_DRAWS) + 0.5) / BAND_DRAWS)
+        weights = np.full(BAND_DRAWS, 1 / BAND_DRAWS)
+    means, variances = (values[picks, rows, :tasks] for values in (prediction.means, prediction.variances))
+    return Prediction(weights, means, variances, prediction.noises[picks, :tasks])
+
+
+def draw_rows(ax: Axes, dataset: Dataset, task: int) -> None:
+    """The training rows, with the teacher's function or else the held-out rows."""
+
+    def user(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows = spaced(len(x))
+        return dataset.x_units.to_user(x[rows])[:, 0], dataset.y_units.to_user(y[rows])[:, task]
+
+    if count := len(dataset.x_train):
+        name = "training rows" if count <= MOST_POINTS else "some training rows"
+        size = 4 if count <= 300 else 1.5
+        ax.plot(*user(dataset.x_train, dataset.y_train), ".", color="#444444", ms=size, mew=0, label=name)
+    if truth := dataset.truth:
+        x, f = np.vstack([dataset.probes, dataset.x_test]), np.vstack([truth.f_probes, truth.f_test])
+        order = np.argsort(x[:, 0])
+        ax.plot(*user(x[order], f[order]), **LINES["teacher"], label="teacher")
+    else:
+        ax.plot(*user(dataset.x_test, dataset.y_test), "^", color=ORANGE, ms=4, mew=0, label="test rows")
+
+
+def _curves(axes: list[Axes], posterior: Posterior, dataset: Dataset) -> None:
+    grid = curve_grid(dataset)
+    prediction = first_tasks(predict(posterior.thin(BAND_DRAWS), dataset, grid), len(axes))
+    x, of_y, of_f = dataset.x_units.to_user(grid)[:, 0], band(prediction, True), band(prediction, False)
+    for task, ax in enumerate(axes):
+        ax.fill_between(x, *of_y[..., task], color=BLUE, alpha=0.14, linewidth=0, label="95% of y")
+        ax.fill_between(x, *of_f[..., task], color=BLUE, alpha=0.3, linewidth=0, label="95% of f")
+        ax.plot(x, prediction.mean[:, task], **LINES["posterior"], label="posterior mean")
+        draw_rows(ax, dataset, task)
+        ax.margins(x=0)
+        label(ax, x=plain(dataset.inputs[0]), y=plain(dataset.targets[task]))
+
+
+def _scatter(axes: list[Axes], prediction: Prediction, dataset: Dataset) -> None:
+    rows = spaced(len(dataset.y_test), 500)
+    observed, mean = dataset.y_units.to_user(dataset.y_test[rows]), prediction.mean[rows]
+    ends = band(first_tasks(prediction, len(axes), rows), noisy=True)
+    for task, ax in enumerate(axes):
+        y, name = observed[:, task], plain(dataset.targets[task])
+        ax.vlines(y, *ends[..., task], color=BLUE, alpha=0.2, linewidth=0.8, label="95% of y")
+        ax.plot(y, mean[:, task], ".", color=BLUE, ms=5, mew=0, label="posterior mean")
+        ax.axline((y[0], y[0]), slope=1, color=INK, linewidth=0.8, label="perfect")
+        label(ax, x=f"observed {name} (test rows)", y=f"predicted {name}")
+
+
+def fit_figure(posterior: Posterior, dataset: Dataset, prediction: Prediction) -> Figure:
+    """`prediction` is at the test rows."""
+    total, line = len(dataset.targets), dataset.x_test.shape[1] == 1
+    tasks = min(total, MOST_TASKS)
+    rows, columns = (2, 2) if tasks == 4 else (1, tasks)
+    figure, axes = panels(
+        rows, columns, (6.5 if line else 4.4) if tasks == 1 else 4, 3.8 if rows == 1 else 2.9
+    )
+    if line:
+        _curves(list(axes.flat), posterior, dataset)
+    else:
+        _scatter(list(axes.flat), prediction, dataset)
+    if total > tasks:
+        figure.suptitle(f"The first {tasks} of {total} tasks", fontsize="medium", color=GREY)
+    legend(figure)
+    return figure

@@ -1,0 +1,60 @@
+"""One look for every figure, set on each axes so that matplotlib's global settings stay the user's."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colour-blind-safe palette. Line styles repeat the distinction, for print in grey.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#56B4E9", "#E69F00")
+BLUE, ORANGE, INK, GREY = PALETTE[0], PALETTE[-1], "#111111", "#777777"
+LINES: dict[str, dict] = {
+    "posterior": {"color": BLUE, "linewidth": 1.7, "zorder": 3},
+    "prior": {"color": ORANGE, "linewidth": 1.5, "linestyle": (0, (4, 1.5)), "zorder": 2.5},
+    "teacher": {"color": INK, "linewidth": 1.1, "linestyle": (0, (1.5, 1.2)), "zorder": 4},
+}
+PREFIXES = {"posterior": "", "prior": "prior/", "teacher": "true/"}
+"""Whose metrics and arrays carry which prefix."""
+SMALL, NORMAL = 8, 9.5
+LONGEST_NAME = 40
+
+
+def plain(text: str) -> str:
+    """A user's text as a label: on one line, not too long, and never read as mathematics."""
+    text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    text = text if len(text) <= LONGEST_NAME else text[: LONGEST_NAME - 1] + "…"
+    return text.replace("$", r"\$")
+
+
+def panels(
+    rows: int, columns: int, width: float, height: float, **options: object
+) -> tuple[Figure, np.ndarray]:
+    """A figure with a (rows, columns) array of axes, each about `width` by `height` inches."""
+    figure = Figure(figsize=(columns * width, rows * height), dpi=150, layout="constrained")
+    axes = figure.subplots(rows, columns, squeeze=False, **options)  # type: ignore[call-overload]
+    for ax in axes.flat:
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.tick_params(labelsize=SMALL, length=2.5)
+        ax.tick_params(which="minor", labelsize=SMALL, length=1.5)
+    return figure, axes
+
+
+def label(ax: Axes, title: str = "", x: str = "", y: str = "") -> None:
+    ax.set_title(title, fontsize=NORMAL, loc="left")
+    ax.set_xlabel(x, fontsize=NORMAL)
+    ax.set_ylabel(y, fontsize=NORMAL)
+
+
+def legend(figure: Figure, columns: int = 6) -> None:
+    """One legend under the panels, where it hides no data."""
+    entries = {}
+    for ax in figure.axes:
+        handles, names = ax.get_legend_handles_labels()
+        entries |= {name: handle for name, handle in zip(names, handles, strict=True) if name not in entries}
+    figure.legend(
+        entries.values(),
+        entries.keys(),
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        fontsize=SMALL,
+    )
