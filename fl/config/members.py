@@ -1,8 +1,78 @@
-"""Options of the models that combine several kernels."""
+"""Options of the models that combine several kernels, and of the deep kernel."""
 
-from fl.config.fields import section
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import Field
+
+from fl.config.fields import Count, Positive, Share, section
+
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "average": {
+        "member": "rff",
+        "kernels": (),
+        "lengthscale_ratios": (0.5, 1.0, 2.0),
+        "copies": 1,
+        "limit_weight": 0.0,
+        "weighting": "evidence",
+    },
+    "mixture": {
+        "member": "rff",
+        "kernels": (),
+        "lengthscale_ratios": (0.5, 1.0, 2.0),
+        "copies": 1,
+        "beta": "dirichlet",
+        "concentration": 1.0,
+    },
+    "mkl": {
+        "member": "gp",
+        "kernels": (),
+        "lengthscale_ratios": (0.25, 0.5, 1.0, 2.0, 4.0),
+        "copies": 1,
+        "concentration": 1.0,
+    },
+    "deep-kernel": {"embedding_dim": 2},
+}
+"""The options that each kind of model reads, with their values when unset."""
 
 
 @section
 class MemberOptions:
-    pass
+    member: Literal["rff", "bnn", "gp"] | None = None
+    """What the members of an average, mixture or mkl are: rff unless given, but gp (exact kernels) for mkl."""
+    kernels: tuple[str, ...] | None = None
+    """The members' kernels, each taken at every lengthscale; `kernel` alone unless given."""
+    lengthscale_ratios: Annotated[tuple[Positive, ...], Field(min_length=1)] | None = None
+    """The members' lengthscales, as multiples of `lengthscale`: 0.5 1 2, or 0.25 0.5 1 2 4 for mkl."""
+    copies: Count | None = None
+    """Independent rff or bnn members for each kernel and lengthscale; 1 unless given."""
+    limit_weight: Share | None = None
+    """M_k: the prior weight that an average moves onto its first member; 0 unless given."""
+    weighting: Literal["evidence", "uniform"] | None = None
+    """An average weights its members by their evidence unless `uniform`, which keeps the prior's weights."""
+    beta: Literal["dirichlet", "normal"] | None = None
+    """The prior of a mixture's coefficients; dirichlet unless given."""
+    concentration: Annotated[float, Field(ge=0.05, le=1000)] | None = None
+    """Of the Dirichlet weights of a mixture or mkl; 1 unless given. Less favours few members."""
+    embedding_dim: Count | None = None
+    """Outputs of a deep kernel's network; 2 unless given."""
+
+    def member_defaults(self: Any) -> dict[str, Any]:
+        """The values of the options that this kind of model reads and the user left unset."""
+        unset = {name: v for name, v in DEFAULTS.get(self.kind, {}).items() if getattr(self, name) is None}
+        if self.beta == "normal":
+            unset.pop("concentration", None)
+        return unset
+
+    @pydantic.model_validator(mode="after")
+    def _member_options_apply(self: Any) -> Self:
+        for name in MemberOptions.__annotations__:
+            kinds = [kind for kind, options in DEFAULTS.items() if name in options]
+            if getattr(self, name) is not None and self.kind not in kinds:
+                raise ValueError(
+                    f"--model.{name.replace('_', '-')} does nothing in a {self.kind} model; "
+                    f"leave it out, or use --model.kind {' or '.join(kinds)}"
+                )
+        if self.beta == "normal" and self.concentration is not None:
+            raise ValueError("--model.concentration belongs to --model.beta dirichlet; leave it out")
+        return self
