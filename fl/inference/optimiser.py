@@ -1,0 +1,177 @@
+"""What all optimising methods share: several starts, stopping, the choice of the best, and the verdict."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from fl.backend import cores
+from fl.config import InferenceConfig
+from fl.errors import NumericalError
+from fl.inference.adam import Adam
+from fl.inference.chains import advance_chains, init_chains
+from fl.inference.guards import CAUSE
+from fl.inference.lbfgs import LBFGS
+from fl.inference.method import Method, Plan, Progress, Records
+from fl.inference.objective import Objective, Point, weight_names
+from fl.inference.outcome import Outcome, judge, loss_curve
+from fl.inference.posterior import Posterior, equal_weights
+from fl.memory import require_memory
+from fl.models import Hyper, Model, Theta
+
+FIRST_REVIEW = 32
+"""L-BFGS is reviewed after this many steps, and then whenever they have doubled."""
+
+
+class State(NamedTuple):
+    """Every array has a leading axis of starts."""
+
+    point: dict[str, Any]
+    searches: tuple
+    """The optimiser's state for each objective."""
+
+
+def _draw_theta(model: Model, key: PRNGKeyArray) -> Theta:
+    return model.draw_theta(key)
+
+
+@partial(jax.jit, static_argnums=0)
+def _searches(steppers: tuple, points: Point) -> tuple:
+    return tuple(jax.vmap(stepper.init)(points) for stepper in steppers)
+
+
+class Optimiser(Method):
+    """A subclass gives `objectives`. A step is one gradient from each start.
+
+    `finish` returns the best start's point as θ; a method that optimises something else overrides it.
+    """
+
+    defaults: ClassVar[dict[str, Any]] = {"starts": 4, "steps": 5000}
+    learning_rate: ClassVar[float] = 0.03
+    """The default, where an objective is stochastic."""
+
+    @abstractmethod
+    def objectives(self) -> list[Objective]:
+        """Minimised one after another, each for at most `steps`. They may read `self.config`."""
+
+    def resolve(self, config: InferenceConfig) -> InferenceConfig:
+        self.config = config = super().resolve(config)
+        if config.learning_rate is None and any(objective.stochastic for objective in self.objectives()):
+            return replace(config, learning_rate=self.learning_rate)
+        return config
+
+    @property
+    def starts(self) -> int:
+        return self.option("starts")
+
+    @cached_property
+    def steppers(self) -> tuple[Adam | LBFGS, ...]:
+        return tuple((Adam if each.stochastic else LBFGS)(each) for each in self.objectives() if each.free)
+
+    def kept_floats(self) -> int:
+        model, x, _, _ = self.problem
+        side_by_side = min(self.starts, cores()) * model.working_floats(len(x))
+        require_memory(side_by_side, "running the starts side by side", "set --inference.starts 1")
+        size = sum(value.size for value in model.theta().values())
+        return self.starts * (50 * size + len(self.steppers) * self.option("steps"))
+
+    def initial_points(self) -> dict[str, np.ndarray]:
+        """The first start has the given hyperparameters, and the others' are about a factor e away, whatever
+        their prior. Hidden weights are always drawn from theirs."""
+        model, weights = self.problem.model, weight_names(self.problem.model)
+        hypers = {name for name, latent in model.latents().items() if isinstance(latent, Hyper)}
+        given, entropy = jax.device_get(model.theta()), np.asarray(jax.random.key_data(self.key)).tolist()
+        points = init_chains(_draw_theta, model, self.key, self.starts) if given.keys() - hypers else {}
+        for index, (name, value) in enumerate(given.items()):
+            if name in hypers:
+                rng = np.random.default_rng([*entropy, index])
+                points[name] = value + rng.normal(size=(self.starts, *value.shape))
+            if name not in weights:
+                points[name][0] = value
+        return points
+
+    def init(self) -> Progress:
+        points = self.initial_points()
+        searches = jax.device_get(_searches(self.steppers, points)) if self.steppers else ()
+        return Progress(State(points, searches), marks={"stage": 0, "began": 0})
+
+    def plan(self, progress: Progress) -> Plan:
+        stage, began = int(progress.marks["stage"]), int(progress.marks["began"])
+        steps, left = self.option("steps"), len(self.steppers) - stage
+        stop = steps
+        if left and isinstance(self.steppers[stage], LBFGS):
+            stop = min(FIRST_REVIEW << ((progress.step - began) // FIRST_REVIEW).bit_length(), steps)
+        return Plan("optimising", began + stop, began + left * steps)
+
+    def advance(self, progress: Progress, count: int) -> tuple[State, Records]:
+        stage, (points, searches) = int(progress.marks["stage"]), progress.state
+        shared = self.problem, np.int64(self.option("steps")), np.float64(self.config.learning_rate or 0)
+        (points, search), records = advance_chains(
+            self.steppers[stage], shared, (points, searches[stage]), self.key, progress.step, count
+        )
+        return State(points, (*searches[:stage], search, *searches[stage + 1 :])), records
+
+    def review(self, progress: Progress) -> Progress:
+        """Move on from an objective that is met or out of steps. The last stays open to a larger `steps`."""
+        stage = int(progress.marks["stage"])
+        met = isinstance(self.steppers[stage], LBFGS) and progress.state.searches[stage].done.all()
+        spent = progress.step - progress.marks["began"] >= self.option("steps")
+        if met or (spent and stage + 1 < len(self.steppers)):
+            return replace(progress, marks={"stage": stage + 1, "began": progress.step})
+        return progress
+
+    def outcomes(self, progress: Progress) -> list[Outcome]:
+        """How each start ended, leaving out those that found no finite loss."""
+        found = [
+            judge(
+                self.problem,
+                self.objectives(),
+                *jax.tree.map(lambda leaf, start=start: leaf[start], tuple(progress.state)),
+                progress.records.get("loss", np.zeros((self.starts, 0)))[start],
+                self.key,
+            )
+            for start in range(self.starts)
+        ]
+        if not (finite := [outcome for outcome in found if np.isfinite(outcome.loss)]):
+            raise NumericalError(f"no start found a finite loss: {CAUSE}")
+        return finite
+
+    def best(self, progress: Progress) -> Outcome:
+        return min(self.outcomes(progress), key=lambda outcome: outcome.loss + outcome.barrier)
+
+    def posterior(self, outcome: Outcome, theta: dict[str, np.ndarray], draws: int, **more: Any) -> Posterior:
+        """These equally weighted draws, with the outcome's verdict."""
+        model, x, y, _ = self.problem
+        unused = self.config.learning_rate and not any(each.stochastic for each in self.objectives())
+        notes = ("--inference.learning-rate had no effect: L-BFGS sets its own steps.",) if unused else ()
+        metrics = {"optimiser/loss": outcome.loss, "optimiser/steps": float(outcome.gradients)}
+        return Posterior(
+            model,
+            x,
+            y,
+            _wrapped(model, theta),
+            equal_weights(draws),
+            metrics=metrics | more.pop("metrics", {}),
+            converged=not outcome.doubts,
+            warnings=(*outcome.doubts, *notes, *more.pop("warnings", ())),
+            **more,
+        )
+
+    def finish(self, progress: Progress) -> Posterior:
+        best = self.best(progress)
+        theta = {name: np.asarray(best.point[name])[None] for name in self.problem.model.latents()}
+        curves = loss_curve(self.problem, self.objectives(), best.point, self.key)
+        return self.posterior(best, theta, 1, curves=curves)
+
+
+@jax.jit
+def _wrap(model: Model, theta: dict[str, Array]) -> dict[str, Array]:
+    return jax.vmap(lambda one: model.at(one).wrapped())(theta)
+
+
+def _wrapped(model: Model, theta: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return jax.device_get(_wrap(model, theta)) if weight_names(model) else theta
