@@ -1,8 +1,17 @@
-"""Options of the stochastic-gradient and sequential samplers."""
+"""Options of `nuts`, the stochastic-gradient samplers and `smc`."""
+
+from typing import Annotated
+
+from pydantic import Field
 
 from fl.config.fields import section
 
 
 @section
 class StochasticOptions:
-    pass
+    tree_depth: Annotated[int, Field(ge=1, le=20)] | None = None
+    """The most times that `nuts` doubles a trajectory."""
+    cycle_steps: Annotated[int, Field(ge=2, lt=2**31)] | None = None
+    """Minibatch steps in a cycle of `sgld` or `sghmc`. Each cycle is one warm-up iteration or one draw."""
+    particles: Annotated[int, Field(ge=8)] | None = None
+    """Particles in each of `smc`'s independent replicates, of which there are `chains`."""

@@ -1,0 +1,167 @@
+"""Cyclical stochastic-gradient MCMC: the step falls from its peak to zero, and there a draw is kept.
+
+The first half of warm-up runs hot, to reach the posterior from a prior draw. The second half measures the
+curvature and gradient noise that fix the peak step for all the draws.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, PRNGKeyArray
+
+from fl.config import InferenceConfig
+from fl.errors import NumericalError
+from fl.gaussian import Scalar
+from fl.inference.chains import advance_chains, init_chains
+from fl.inference.method import Problem, Progress, Records
+from fl.inference.step_rule import HEAT, Flat, Landscape, cosine_decay, survey
+from fl.inference.weight_sampler import WeightSampler, weight_records, wrapped
+from fl.inference.weight_space import Weights, draw_weights, log_joint_estimate, minibatch
+from fl.models import Offer
+
+BATCH_SIZE = 256
+FIRST_HEAT_PER_TARGET = 0.01
+CAUTION = 4.0
+"""A warm-up cycle that diverges multiplies the assumed curvature by this."""
+
+
+class Pace(NamedTuple):
+    step_size: Scalar
+    """At the peak of a cycle."""
+    friction: Scalar | None = None
+
+
+class Settings(NamedTuple):
+    warmup: Any
+    steps: Any
+    step_size: Any
+    """The user's peak step, or 0."""
+
+
+class State(NamedTuple):
+    weights: Weights
+    landscape: Landscape
+    caution: Scalar
+
+
+Slope = Callable[[Flat], tuple[Scalar, Flat]]
+"""One minibatch's log density and gradient."""
+
+
+@dataclass(frozen=True)
+class Cycle(ABC):
+    """One cycle of a chain. A subclass gives the dynamics."""
+
+    batch_size: int
+
+    @abstractmethod
+    def pace(self, landscape: Landscape, settings: Settings, heat: Scalar) -> Pace: ...
+
+    @abstractmethod
+    def move(
+        self, key: PRNGKeyArray, position: Flat, momentum: Flat, slope: Slope, pace: Pace
+    ) -> tuple[Flat, Flat, Scalar]:
+        """The next position and momentum, and the log density met on the way."""
+
+    def __call__(
+        self, shared: tuple[Problem, Settings], state: State, key: PRNGKeyArray, number: Array
+    ) -> tuple[State, dict[str, Array]]:
+        problem, settings = shared
+        start, unravel = ravel_pytree(state.weights)
+        survey_key, cycle_key = jax.random.split(key)
+
+        def log_density(position: Flat, key: PRNGKeyArray) -> Scalar:
+            return log_joint_estimate(problem, unravel(position), minibatch(problem, key, self.batch_size))
+
+        def surveyed() -> Landscape:
+            found = survey(jax.grad(log_density), start, survey_key)
+            return _pooled(state.landscape, found, number - settings.warmup // 2)
+
+        landscape = jax.lax.cond(number <= settings.warmup, surveyed, lambda: state.landscape)
+        assumed = landscape._replace(curvature=state.caution * landscape.curvature)
+        pace = self.pace(assumed, settings, _heat(number, settings.warmup, problem.y.size))
+        end, first, lowest = self._run(cycle_key, log_density, start, pace, settings.steps)
+        # Learned noise can absorb an instability before it overflows, so a deep fall counts too.
+        stable = jnp.isfinite(end).all() & (lowest > first - 1000 - 10 * (abs(first) + problem.y.size))
+        weights = wrapped(problem, unravel(jnp.where(stable, end, start)))
+        caution = state.caution * jnp.where(stable | (number >= settings.warmup), 1, CAUTION)
+        tuning = {name: value for name, value in pace._asdict().items() if value is not None}
+        record = {"divergent": ~stable, "curvature": landscape.curvature, **tuning}
+        return State(weights, landscape, caution), weight_records(weights) | record
+
+    def _run(
+        self, key: PRNGKeyArray, log_density: Callable, start: Flat, pace: Pace, steps: Array
+    ) -> tuple[Flat, Scalar, Scalar]:
+        """The last position, and the first and lowest log densities."""
+        momentum_key, key = jax.random.split(key)
+
+        def body(step: Array, carry: tuple) -> tuple:
+            position, momentum, first, lowest = carry
+            batch_key, noise_key = jax.random.split(jax.random.fold_in(key, step))
+            slope = jax.value_and_grad(lambda at: log_density(at, batch_key))
+            now = pace._replace(step_size=pace.step_size * cosine_decay(step, steps))
+            position, momentum, value = self.move(noise_key, position, momentum, slope, now)
+            return position, momentum, jnp.where(step == 0, value, first), jnp.minimum(lowest, value)
+
+        carry = start, jax.random.normal(momentum_key, start.shape), jnp.zeros(()), jnp.full((), jnp.inf)
+        end, _, first, lowest = jax.lax.fori_loop(jnp.zeros_like(steps), steps, body, carry)
+        return end, first, lowest
+
+
+def _pooled(known: Landscape, found: Landscape, earlier: Array) -> Landscape:
+    """The largest curvature and the mean noise over this survey and the `earlier` ones that count."""
+    share = 1 / (jnp.maximum(earlier, 0) + 1)
+    curvature = jnp.maximum(found.curvature, jnp.where(earlier > 0, known.curvature, 0))
+    return Landscape(curvature, (1 - share) * known.noise + share * found.noise)
+
+
+def _heat(number: Array, warmup: Array, targets: int) -> Scalar:
+    """The heat allowed in a cycle. It falls geometrically over the first half of warm-up."""
+    hot = jnp.maximum(warmup // 2 - number, 0) / jnp.maximum(warmup // 2, 1)
+    return HEAT * max(FIRST_HEAT_PER_TARGET * targets / HEAT, 1) ** hot.astype(float)
+
+
+def _init(problem: Problem, key: PRNGKeyArray) -> State:
+    return State(draw_weights(problem, key), Landscape(jnp.zeros(()), jnp.zeros(())), jnp.ones(()))
+
+
+class CyclicalSampler(WeightSampler):
+    needs = frozenset({Offer.DIFFERENTIABLE, Offer.READOUT, Offer.BAYESIAN})
+    advice = "raise --inference.cycle-steps or --inference.batch-size, or use --inference.method hmc"
+    cycle: ClassVar[type[Cycle]]
+
+    def resolve(self, config: InferenceConfig) -> InferenceConfig:
+        batch_size = min(config.batch_size or BATCH_SIZE, max(len(self.problem.x), 1))
+        return super().resolve(replace(config, batch_size=batch_size))
+
+    def initial_state(self) -> State:
+        return init_chains(_init, self.problem, self.key, self.option("chains"))
+
+    def sample(self, progress: Progress, count: int) -> tuple[Any, Records]:
+        warmup, steps = np.int64(self.option("warmup")), np.int64(self.option("cycle_steps"))
+        shared = self.problem, Settings(warmup, steps, np.float64(self.config.learning_rate or 0))
+        cycle = self.cycle(self.option("batch_size"))
+        state, records = advance_chains(cycle, shared, progress.state, self.key, progress.step, count)
+        self._check(records, progress.step)
+        return state, records
+
+    def _check(self, records: Records, start: int) -> None:
+        """Stop at once where no later cycle can mend a divergence."""
+        if not np.isfinite(records["curvature"]).all():
+            raise NumericalError(
+                f"the gradients of {self.config.method} overflow at its starting point; "
+                "raise --model.noise, or narrow the priors of what is learned"
+            )
+        early = records["divergent"][:, : max(max(self.option("warmup"), 1) - start, 0)]
+        if self.config.learning_rate and early.any():
+            raise NumericalError(
+                f"{self.config.method} diverged, because --inference.learning-rate {self.config.learning_rate:g} "
+                f"is too large for a curvature of {records['curvature'].max():.2g}; lower it, or leave it out "
+                "to have it derived"
+            )

@@ -1,0 +1,134 @@
+"""The No-U-Turn sampler on all weights, with Stan's windowed adaptation of its step and diagonal metric."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import blackjax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from blackjax.adaptation.mass_matrix import MassMatrixAdaptationState, mass_matrix_adaptation
+from blackjax.adaptation.staged_adaptation import build_schedule
+from blackjax.adaptation.step_size import DualAveragingAdaptationState, dual_averaging_adaptation
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from fl.gaussian import Scalar
+from fl.inference.chains import advance_chains, init_chains
+from fl.inference.method import Problem, Progress, Records
+from fl.inference.posterior import Posterior
+from fl.inference.weight_sampler import WeightSampler, weight_records, wrapped
+from fl.inference.weight_space import Weights, count_weights, draw_weights, log_joint
+from fl.models import Model, Offer
+
+TARGET_ACCEPTANCE = 0.8
+FIRST_STEP_SIZE = 0.1
+WORRYING_SATURATION = 0.1
+
+_start_averaging, _average, _averaged = dual_averaging_adaptation(TARGET_ACCEPTANCE)
+_start_metric, _observe, _close_window = mass_matrix_adaptation(is_diagonal_matrix=True)
+
+
+class Tuning(NamedTuple):
+    averaging: DualAveragingAdaptationState
+    metric: MassMatrixAdaptationState
+
+
+class State(NamedTuple):
+    weights: Weights
+    tuning: Tuning
+
+
+def _init(problem: Problem, key: PRNGKeyArray) -> State:
+    averaging = _start_averaging(FIRST_STEP_SIZE)._replace(log_step_size_avg=np.log(FIRST_STEP_SIZE))
+    return State(draw_weights(problem, key), Tuning(averaging, _start_metric(count_weights(problem))))
+
+
+def _choose(condition: Bool[Array, ""], chosen: Any, otherwise: Any) -> Any:
+    return jax.tree.map(partial(jnp.where, condition), chosen, otherwise)
+
+
+def _adapt(
+    tuning: Tuning, position: Float[Array, " weights"], acceptance: Scalar, stage: Bool[Array, " 2"]
+) -> Tuning:
+    in_window, window_ends = stage
+    averaging = _average(tuning.averaging, acceptance)
+    metric = _choose(in_window, _observe(tuning.metric, position), tuning.metric)
+    restarted = Tuning(_start_averaging(_averaged(averaging)), _close_window(metric))
+    return _choose(window_ends, restarted, Tuning(averaging, metric))
+
+
+@dataclass(frozen=True)
+class Transition:
+    depth: int
+
+    def __call__(
+        self, shared: tuple, state: State, key: PRNGKeyArray, number: Array
+    ) -> tuple[State, dict[str, Array]]:
+        (problem, schedule, warmup), (weights, tuning) = shared, state
+        position, unravel = ravel_pytree(weights)
+
+        def log_density(flat: Array) -> Array:
+            return log_joint(problem, unravel(flat))
+
+        warming = number < warmup
+        step_size = jnp.where(warming, jnp.exp(tuning.averaging.log_step_size), _averaged(tuning.averaging))
+        start = blackjax.nuts.init(position, log_density)
+        end, info = blackjax.nuts.build_kernel()(
+            key, start, log_density, step_size, tuning.metric.inverse_mass_matrix, self.depth
+        )
+        # Left to wander, phases would inflate the variances that make the metric.
+        weights = wrapped(problem, unravel(end.position))
+        stage = schedule[jnp.minimum(number, warmup)]
+        adapted = _adapt(tuning, ravel_pytree(weights)[0], info.acceptance_rate, stage)
+        return State(weights, _choose(warming, adapted, tuning)), weight_records(weights) | {
+            "acceptance": info.acceptance_rate,
+            "divergent": info.is_divergent,
+            "step_size": step_size,
+            "leapfrog_steps": info.num_integration_steps,
+            "saturated": ~(info.is_turning | info.is_divergent),
+        }
+
+
+class Nuts(WeightSampler):
+    needs = frozenset({Offer.DIFFERENTIABLE, Offer.BAYESIAN})
+    defaults = {"chains": 4, "warmup": 300, "draws": 500, "tree_depth": 10}  # noqa: RUF012
+    advice = (
+        "use --inference.method hmc, which integrates the readout out and can jump between modes, "
+        "or resume with more --inference.draws"
+    )
+
+    @classmethod
+    def refusal(cls, model: Model) -> str | None:
+        if model.offers().isdisjoint({Offer.READOUT, Offer.PARAMETERS}):
+            return f"it needs {Offer.PARAMETERS.value}"
+        return super().refusal(model)
+
+    @cached_property
+    def _schedule(self) -> Bool[np.ndarray, "steps 2"]:
+        """For each warm-up step, and one more: is it in a window of the metric, and does it end one?"""
+        stages = np.asarray(build_schedule(self.option("warmup")), bool).reshape(-1, 2)
+        # A round length lets runs with different warm-ups share one program.
+        return np.pad(stages, ((0, 1024 - len(stages) % 1024), (0, 0)))
+
+    def initial_state(self) -> State:
+        return init_chains(_init, self.problem, self.key, self.option("chains"))
+
+    def sample(self, progress: Progress, count: int) -> tuple[Any, Records]:
+        shared = self.problem, self._schedule, np.int64(self.option("warmup"))
+        step = Transition(self.option("tree_depth"))
+        return advance_chains(step, shared, progress.state, self.key, progress.step, count)
+
+    def finish(self, progress: Progress) -> Posterior:
+        posterior = super().finish(progress)
+        if (saturated := posterior.metrics["mcmc/saturated"]) <= WORRYING_SATURATION:
+            return posterior
+        warning = (
+            f"{saturated:.0%} of trajectories were cut short at depth {self.option('tree_depth')}, which slows "
+            "mixing. Raise --inference.tree-depth, or use --inference.method hmc."
+        )
+        return replace(posterior, warnings=(*posterior.warnings, warning))
+
+
+METHOD = Nuts

@@ -1,0 +1,30 @@
+"""What the Markov chains on all weights share."""
+
+from jaxtyping import Array
+
+from fl.config import InferenceConfig
+from fl.inference.method import Problem
+from fl.inference.sampler import Sampler, theta_records
+from fl.inference.weight_space import Weights, readout_shape, require_noise
+
+
+def wrapped(problem: Problem, weights: Weights) -> Weights:
+    """The same point, with its phases in [0, 2π)."""
+    return Weights(problem.model.at(weights.theta).wrapped(), weights.readout)
+
+
+def weight_records(weights: Weights) -> dict[str, Array]:
+    return theta_records(weights.theta) | ({} if weights.readout is None else {"readout": weights.readout})
+
+
+class WeightSampler(Sampler):
+    """A sampler that draws the readout too, where the model has one."""
+
+    def resolve(self, config: InferenceConfig) -> InferenceConfig:
+        require_noise(self.problem, config.method)
+        return super().resolve(config)
+
+    def kept_floats(self) -> int:
+        readouts, tasks = readout_shape(self.problem) or (0, 0)
+        draws = self.option("chains") * max(self.config.max_draws or 0, self.option("draws"))
+        return super().kept_floats() + draws * readouts * tasks
