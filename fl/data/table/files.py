@@ -1,0 +1,144 @@
+"""From a file of any format to a `Table`."""
+
+import hashlib
+import io
+import warnings
+import zipfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fl.config.table import ReadingOptions
+from fl.data.table.cells import is_number, listed, shown, tidy
+from fl.data.table.grid import Grid, Row, Table
+from fl.data.table.layout import lay_out
+from fl.data.table.text import SAMPLE, read_text
+from fl.errors import InputError
+from fl.memory import require_memory
+
+FLOATS_PER_CELL = 16
+"""The memory that a cell takes while it is a Python object."""
+BYTES_PER_CELL = 4
+UNREAD = (".xls", ".xlsb", ".ods", ".json", ".jsonl", ".pkl", ".pickle", ".mat", ".rds", ".rdata", ".h5")
+PACKED = (".gz", ".bz2", ".xz", ".zip", ".zst")
+
+
+def read_table(path: str, options: ReadingOptions, skippable: bool = True) -> Table:
+    file = Path(path).expanduser()
+    suffix = file.suffix.lower()
+    if suffix in UNREAD + PACKED:
+        remedy = "unpack it" if suffix in PACKED else "save it as CSV, .xlsx, .parquet or .npz"
+        raise InputError(f"{path}: fl does not read {suffix} files; {remedy}")
+    try:
+        _require_room(file.stat().st_size / BYTES_PER_CELL, path)
+        content = file.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+    if not content:
+        raise InputError(f"{path} is empty")
+    if suffix in READERS:
+        try:
+            grid = READERS[suffix](content, path, options)
+        except InputError:
+            raise
+        except Exception as error:  # Each library has many ways to say that a file is damaged.
+            cause = " ".join(str(error).split())[:160]
+            raise InputError(f"{path} is not a readable {suffix} file ({cause}); save it again") from None
+    else:
+        grid = read_text(content, path, options)
+    return lay_out(grid, path, hashlib.sha256(content).hexdigest(), options, skippable)
+
+
+def refuse_idle_options(paths: Sequence[str], options: ReadingOptions) -> None:
+    readers = {READERS.get(Path(path).suffix.lower(), read_text) for path in paths}
+    if options.sheet is not None and _workbook not in readers:
+        raise InputError(f"--data.sheet needs a workbook, and {paths[0]} is not one; drop the flag")
+    if options.separator is not None and read_text not in readers:
+        raise InputError(f"--data.separator needs a text file, and {paths[0]} is not one; drop the flag")
+
+
+def _require_room(cells: float, path: str) -> None:
+    require_memory(cells * FLOATS_PER_CELL, f"reading {path}", "use a sample of its rows")
+
+
+def _unpacked_bytes(content: bytes) -> int:
+    return sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
+
+
+def _rows(records: Iterable[Sequence[object]], options: ReadingOptions) -> list[Row]:
+    numbered = enumerate(records, start=1)
+    return [Row(line, [*map(tidy, record)]) for line, record in numbered if line not in options.skip_lines]
+
+
+def _workbook(content: bytes, path: str, options: ReadingOptions) -> Grid:
+    import openpyxl
+
+    _require_room(_unpacked_bytes(content) / BYTES_PER_CELL, path)
+    sheets = {}
+    with warnings.catch_warnings(action="ignore"):  # They concern styles and extensions, never values.
+        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+        for sheet in book.worksheets:
+            if options.sheet in (None, sheet.title):
+                # Some programs state a wrong size, and the reader would stop there.
+                sheet.reset_dimensions()
+                rows = _rows(sheet.iter_rows(values_only=True), options)
+                sheets[sheet.title] = [row for row in rows if any(cell != "" for cell in row.cells)]
+    if not sheets:
+        raise InputError(f"{path} has no such sheet; give --data.sheet one of {listed(book.sheetnames)}")
+    filled = [title for title, rows in sheets.items() if rows] or [next(iter(sheets))]
+    numeric = [t for t in filled if sum(any(map(is_number, row.cells)) for row in sheets[t][:SAMPLE]) > 1]
+    title, *others = numeric or filled
+    if others:
+        raise InputError(
+            f"{path} has tables on the sheets {listed([title, *others])}; pick one with --data.sheet"
+        )
+    width = max((len(row.cells) for row in sheets[title]), default=0)
+    rows = [Row(line, cells + [""] * (width - len(cells))) for line, cells, _ in sheets[title]]
+    return Grid(rows, notes=(f"Read the sheet {shown(title)}.",) if len(filled) > 1 else ())
+
+
+def _parquet(content: bytes, path: str, options: ReadingOptions) -> Grid:
+    import pyarrow.parquet
+
+    file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
+    _require_room(file.metadata.num_rows * file.metadata.num_columns, path)
+    table = file.read(use_threads=False)
+    # pandas writes its index last, where it would be taken for the target.
+    index = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    table = table.select(sorted(range(table.num_columns), key=lambda i: table.column_names[i] not in index))
+    names = ["" if name.startswith("__index_level_") else str(tidy(name)) for name in table.column_names]
+    return Grid(
+        _rows(zip(*(column.to_pylist() for column in table.columns), strict=True), options), names=names
+    )
+
+
+def _npz(content: bytes, path: str, options: ReadingOptions) -> Grid:
+    """A vector is a column, and a matrix X is the columns X1, X2, …"""
+    _require_room(_unpacked_bytes(content) / BYTES_PER_CELL, path)
+    try:
+        arrays = dict(np.load(io.BytesIO(content), allow_pickle=False))
+    except ValueError as error:
+        if "allow_pickle" not in str(error):
+            raise
+        raise InputError(f"{path} holds pickled objects, which fl never loads; save plain arrays") from None
+    shapes = listed(f"{name} {array.shape}" for name, array in arrays.items())
+    if len({array.shape[:1] for array in arrays.values()}) != 1 or any(
+        array.ndim not in (1, 2) or array.dtype.kind not in "biufUM" for array in arrays.values()
+    ):
+        raise InputError(f"{path} holds {shapes}; save only real vectors and matrices with one row per case")
+    if any("test" in name.lower().split("_") for name in arrays) and any("train" in name for name in arrays):
+        raise InputError(f"{path} holds {shapes}; save the test arrays apart, for --data.test-file")
+    names: list[str] = []
+    columns, places = [], {}
+    for name in sorted(arrays, key=lambda name: name.lower() in ("y", "target", "targets")):
+        array = arrays[name]
+        plain = {"M": "datetime64[us]", "b": "int64"}.get(array.dtype.kind, array.dtype)
+        own = np.atleast_2d(array.astype(plain).T).tolist()
+        places[name] = list(range(len(names), len(names) + len(own)))
+        names += [name] if len(own) == 1 else [f"{name}{i + 1}" for i in range(len(own))]
+        columns += own
+    return Grid(_rows(zip(*columns, strict=True), options), names=names, arrays=places)
+
+
+READERS = {".xlsx": _workbook, ".xlsm": _workbook, ".parquet": _parquet, ".pq": _parquet, ".npz": _npz}

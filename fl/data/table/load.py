@@ -1,0 +1,138 @@
+"""From a user's table to training and test rows."""
+
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Float
+
+from fl.config import Config
+from fl.config.table import TableOptions
+from fl.data.dataset import MAX_PROBES, Dataset, Units
+from fl.data.table import cells
+from fl.data.table.cells import counted, label, shown
+from fl.data.table.checks import doubts, refuse_totals
+from fl.data.table.columns import Column, Reader
+from fl.data.table.encoding import Encoded, encode, encode_like
+from fl.data.table.files import read_table, refuse_idle_options
+from fl.data.table.roles import choose, describe, places
+from fl.data.table.splits import held_out
+from fl.errors import InputError
+
+
+def load_table(config: Config) -> Dataset:
+    options = config.data
+    assert options.file is not None
+    refuse_idle_options([path for path in (options.file, options.test_file) if path is not None], options)
+    table = read_table(options.file, options)
+    reader, inputs, targets, left_out = choose(table, options)
+    columns = [*inputs.values(), *targets.values()]
+    width = None if any(table.header) else len(table.present())
+    if options.date_format not in (None, "none") and options.split != "time":
+        _require_dates(columns, options)
+
+    train = test = encode(reader, inputs | targets)
+    train_rows, notes = _usable(train, options)
+    notes += left_out
+    if options.test_file is None:
+        keys = _split_keys(reader, train_rows, options)
+        held, how = held_out(keys, options, config.stream("split"))
+        train_rows, test_rows = train_rows[~held], train_rows[held]
+    else:
+        other = read_table(options.test_file, replace(options, skip_lines=()), skippable=False)
+        test, how = encode_like(other, options, columns, width), f"from {other.path}"
+        test_rows, more = _usable(test, options)
+        notes += more
+
+    features = tuple(name for column in inputs.values() for name in column.features)
+    names = tuple(column.name for column in targets.values())
+    seen, unseen = train.values[train_rows], test.values[test_rows]
+    notes += [
+        f"Inputs: {', '.join(map(str, columns[: min(len(inputs), 40)]))}"
+        + (f" and {len(inputs) - 40} more." if len(inputs) > 40 else "."),
+        f"Target{'s' * (len(names) > 1)}: {cells.listed(names)}.",
+        f"{counted(len(seen), 'training row')} and {counted(len(unseen), 'test row')} ({how}).",
+        *doubts(seen, unseen, features + names),
+    ]
+    (x, y), (x_test, y_test) = (np.hsplit(values, [len(features)]) for values in (seen, unseen))
+    x_units, y_units = Units.identity(len(features)), Units.identity(len(names))
+    if options.standardize:
+        x_units, y_units = standard_units(x), standard_units(y)
+        # Scaling would put a rare category far from all the others.
+        indicator = [column.kind == "category" for column in inputs.values() for _ in column.features]
+        x_units = replace(x_units, scale=np.where(indicator, 1.0, x_units.scale))
+    return Dataset(
+        x_train=x_units.to_model(x),
+        y_train=y_units.to_model(y),
+        x_test=x_units.to_model(x_test),
+        y_test=y_units.to_model(y_test),
+        probes=x_units.to_model(x_test[:MAX_PROBES]),
+        x_units=x_units,
+        y_units=y_units,
+        inputs=features,
+        targets=names,
+        notes=tuple(notes),
+        source={
+            "sha256": {"file": table.sha256, "test_file": None if test is train else test.table.sha256},
+            "columns": [column.to_json() for column in inputs.values()],
+            "width_without_header": width,
+            "test_rows": test_rows.tolist(),
+            "test_lines": [test.table.lines[row] for row in test_rows],
+        },
+    )
+
+
+def standard_units(values: Float[np.ndarray, "rows columns"]) -> Units:
+    """Each column's mean and sd. One that is constant, to rounding, is only shifted."""
+    spread = np.ptp(values, axis=0)
+    varies = spread > 4 * np.finfo(float).eps * np.abs(values).max(axis=0)
+    spread = np.where(varies, spread, 1.0)
+    # Dividing by the spread first keeps the squares from underflowing.
+    sd = spread * ((values - values[:1]) / spread).std(axis=0)
+    return Units(np.where(varies, values.mean(axis=0), values[0]), np.where(varies, sd, 1.0))
+
+
+def _usable(rows: Encoded, options: TableOptions) -> tuple[np.ndarray, list[str]]:
+    """The rows that lack nothing, and notes on how the file was read."""
+    table, usable = rows.table, np.flatnonzero(rows.complete)
+    if rows.unknown:
+        raise InputError(f"{rows.unknown[0]}; mend it, or drop such rows by naming it in --data.missing")
+    numbers = [rows.blocks[place] for place, column in rows.columns.items() if column.kind == "number"]
+    refuse_totals(table, np.hstack(numbers), options.categorical)
+    if not len(usable):
+        raise InputError(
+            f"{table.path} has no usable rows: each lacks a value ({rows.gaps()}); "
+            "leave the emptiest columns out of --data.inputs"
+        )
+    dropped = len(table) - len(usable)
+    lost = (
+        f"; dropped {dropped} with missing values ({rows.gaps()}), leaving {len(usable)}" if dropped else ""
+    )
+    return usable, [f"Read {counted(len(table), 'row')} from {table.path}{lost}.", *table.notes]
+
+
+def _require_dates(columns: list[Column], options: TableOptions) -> None:
+    if not any(column.date_format == options.date_format for column in columns):
+        raise InputError(f"--data.date-format {options.date_format} fits none of the inputs; mend or drop it")
+
+
+def _split_keys(reader: Reader, rows: np.ndarray, options: TableOptions) -> np.ndarray:
+    """Each row's group or time, or else its place in the file."""
+    if options.split_by is None:
+        return rows
+    table = reader.table
+    place = places(table, [options.split_by], "--data.split-by")[0]
+    present = reader.present(place, frozenset() if options.split == "group" else cells.NO_NUMBER)
+    for row in rows:
+        if row not in present:
+            raise InputError(
+                f"{table.at(row, place)} gives no {options.split}; mend it, or {table.skipping(row)}"
+            )
+    if options.split == "group":
+        return np.array([label(present[row]) for row in rows])
+    reader = Reader(table, options, [place])
+    values = list(present.values())
+    is_time = any(cells.resembles_number(cell) or cells.resembles_date(cell) for cell in values[:100])
+    column = describe(reader, place) if is_time or options.date_format else None
+    if column is None or column.kind == "category":
+        raise InputError(f"--data.split-by {shown(table.name(place))} holds no times; name numbers or dates")
+    return reader.encode(place, column)[rows, 0]
