@@ -24,6 +24,9 @@ def negative_log_evidence(problem: Problem, theta: Point, key: PRNGKeyArray) -> 
 class EmpiricalBayes(Optimiser):
     needs = frozenset({Offer.DIFFERENTIABLE, Offer.PARAMETERS})
 
+    def takes_minibatches(self) -> bool:
+        return False
+
     def objectives(self) -> list[Objective]:
         model = self.problem.model
         objective = Objective(negative_log_evidence, tuple(model.latents()))

@@ -12,8 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from fl.gaussian import Scalar
 from fl.inference.guards import DOUBTFUL_CONDITION, HOPELESS_CONDITION
 from fl.inference.method import Problem
-from fl.models import Model
-from fl.models.laws import UnitLaw
+from fl.models import Hyper, Model
 
 Point = dict[str, Array]
 """θ, or whatever else a method optimises, by name."""
@@ -25,8 +24,8 @@ BARRIER_CONDITION = DOUBTFUL_CONDITION / 3
 
 
 def weight_names(model: Model) -> tuple[str, ...]:
-    """The entries of θ that are hidden layers."""
-    return tuple(name for name, latent in model.latents().items() if isinstance(latent.law(), UnitLaw))
+    """The entries of θ that are not hyperparameters."""
+    return tuple(name for name, latent in model.latents().items() if not isinstance(latent, Hyper))
 
 
 def condition_number(problem: Problem, theta: Point, key: PRNGKeyArray) -> Scalar:

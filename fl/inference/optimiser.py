@@ -20,8 +20,9 @@ from fl.inference.method import Method, Plan, Progress, Records
 from fl.inference.objective import Objective, Point, weight_names
 from fl.inference.outcome import Outcome, judge, loss_curve
 from fl.inference.posterior import Posterior, equal_weights
+from fl.inference.weight_space import count_weights
 from fl.memory import require_memory
-from fl.models import Hyper, Model, Theta
+from fl.models import Model, Theta
 
 FIRST_REVIEW = 32
 """L-BFGS is reviewed after this many steps, and then whenever they have doubled."""
@@ -51,6 +52,7 @@ class Optimiser(Method):
     """
 
     defaults: ClassVar[dict[str, Any]] = {"starts": 4, "steps": 5000}
+    starts_option: ClassVar[str] = "starts"
     learning_rate: ClassVar[float] = 0.03
     """The default, where an objective is stochastic."""
 
@@ -66,7 +68,16 @@ class Optimiser(Method):
 
     @property
     def starts(self) -> int:
-        return self.option("starts")
+        return self.option(self.starts_option)
+
+    @property
+    def batch_size(self) -> int | None:
+        """The rows in a minibatch; None if each step sees them all."""
+        size = self.config.batch_size
+        return size if size and size < len(self.problem.x) and self.takes_minibatches() else None
+
+    def takes_minibatches(self) -> bool:
+        return True
 
     @cached_property
     def steppers(self) -> tuple[Adam | LBFGS, ...]:
@@ -75,22 +86,26 @@ class Optimiser(Method):
     def kept_floats(self) -> int:
         model, x, _, _ = self.problem
         side_by_side = min(self.starts, cores()) * model.working_floats(len(x))
-        require_memory(side_by_side, "running the starts side by side", "set --inference.starts 1")
-        size = sum(value.size for value in model.theta().values())
-        return self.starts * (50 * size + len(self.steppers) * self.option("steps"))
+        require_memory(
+            side_by_side, "running the starts side by side", f"lower --inference.{self.starts_option}"
+        )
+        size = count_weights(self.problem)
+        draws = self.option("draws") if "draws" in self.defaults else 0
+        return self.starts * (50 * size + len(self.steppers) * self.option("steps")) + draws * size
+
+    def generator(self, stream: int = 0) -> np.random.Generator:
+        """For the few draws that are not worth a compilation."""
+        return np.random.default_rng([*np.asarray(jax.random.key_data(self.key)).tolist(), stream])
 
     def initial_points(self) -> dict[str, np.ndarray]:
         """The first start has the given hyperparameters, and the others' are about a factor e away, whatever
         their prior. Hidden weights are always drawn from theirs."""
         model, weights = self.problem.model, weight_names(self.problem.model)
-        hypers = {name for name, latent in model.latents().items() if isinstance(latent, Hyper)}
-        given, entropy = jax.device_get(model.theta()), np.asarray(jax.random.key_data(self.key)).tolist()
-        points = init_chains(_draw_theta, model, self.key, self.starts) if given.keys() - hypers else {}
+        given = jax.device_get(model.theta())
+        points = init_chains(_draw_theta, model, self.key, self.starts) if weights else {}
         for index, (name, value) in enumerate(given.items()):
-            if name in hypers:
-                rng = np.random.default_rng([*entropy, index])
-                points[name] = value + rng.normal(size=(self.starts, *value.shape))
             if name not in weights:
+                points[name] = value + self.generator(1 + index).normal(size=(self.starts, *value.shape))
                 points[name][0] = value
         return points
 
@@ -146,8 +161,6 @@ class Optimiser(Method):
     def posterior(self, outcome: Outcome, theta: dict[str, np.ndarray], draws: int, **more: Any) -> Posterior:
         """These equally weighted draws, with the outcome's verdict."""
         model, x, y, _ = self.problem
-        unused = self.config.learning_rate and not any(each.stochastic for each in self.objectives())
-        notes = ("--inference.learning-rate had no effect: L-BFGS sets its own steps.",) if unused else ()
         metrics = {"optimiser/loss": outcome.loss, "optimiser/steps": float(outcome.gradients)}
         return Posterior(
             model,
@@ -157,7 +170,7 @@ class Optimiser(Method):
             equal_weights(draws),
             metrics=metrics | more.pop("metrics", {}),
             converged=not outcome.doubts,
-            warnings=(*outcome.doubts, *notes, *more.pop("warnings", ())),
+            warnings=(*outcome.doubts, *self._unused(), *more.pop("warnings", ())),
             **more,
         )
 
@@ -166,6 +179,15 @@ class Optimiser(Method):
         theta = {name: np.asarray(best.point[name])[None] for name in self.problem.model.latents()}
         curves = loss_curve(self.problem, self.objectives(), best.point, self.key)
         return self.posterior(best, theta, 1, curves=curves)
+
+    def _unused(self) -> list[str]:
+        """These options are not refused, since they may come from the config of another method's run."""
+        notes, rows = [], len(self.problem.x)
+        if self.config.learning_rate and not any(each.stochastic for each in self.objectives()):
+            notes.append("--inference.learning-rate had no effect: L-BFGS sets its own steps.")
+        if (self.config.batch_size or rows) < rows and not self.batch_size:
+            notes.append("--inference.batch-size had no effect: this objective needs every row at once.")
+        return notes
 
 
 @jax.jit

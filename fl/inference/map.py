@@ -1,0 +1,119 @@
+"""The posterior mode: of the hidden weights and the readout together, or of θ where there is no readout."""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from fl.gaussian import Scalar
+from fl.inference.method import Problem, Progress
+from fl.inference.objective import Objective, Point, weight_names
+from fl.inference.optimiser import Optimiser
+from fl.inference.outcome import Outcome, loss_curve
+from fl.inference.posterior import Posterior
+from fl.inference.weight_space import (
+    Weights,
+    log_joint,
+    log_joint_estimate,
+    minibatch,
+    readout_shape,
+    require_noise,
+)
+from fl.models import FeatureModel, Hyper, Model, Offer, Theta
+
+READOUT = "readout"
+SCALES = ("lengthscale", "variance", "noise")
+
+
+def negative_log_posterior(problem: Problem, point: Point, key: PRNGKeyArray) -> Scalar:
+    """−log p(y, θ), with any readout integrated out."""
+    model = problem.model.at(theta_of(point))
+    return -model.log_prior() - model.log_evidence(problem.x, problem.y)
+
+
+def theta_of(point: Point) -> Theta:
+    return {name: value for name, value in point.items() if name != READOUT}
+
+
+@jax.jit
+def best_readout(problem: Problem, theta: Theta) -> Array:
+    model = problem.model.at(theta)
+    assert isinstance(model, FeatureModel)
+    return model.covariance(problem.x).readout_mean(problem.y)
+
+
+def _profile(problem: Problem, theta: Point, key: PRNGKeyArray) -> Scalar:
+    """−max over v of log p(y, θ, v). The slope in v is zero there, so v need not be differentiated."""
+    return -log_joint(problem, Weights(theta, best_readout(problem, jax.lax.stop_gradient(theta))))
+
+
+@dataclass(frozen=True)
+class _Minibatch:
+    size: int
+
+    def __call__(self, problem: Problem, point: Point, key: PRNGKeyArray) -> Scalar:
+        weights = Weights(theta_of(point), point[READOUT])
+        return -log_joint_estimate(problem, weights, minibatch(problem, key, self.size))
+
+
+def stages(model: Model) -> tuple[Objective, tuple[str, ...]]:
+    """The objective that sets the hyperparameters, and the entries of θ that go on moving after it.
+
+    A joint mode in the scales says nothing of the data: weights that interpolate send the noise to zero, and
+    the lengthscale and variance trade against the weights' size. So the scales take their mode while the
+    hidden weights are still a prior draw and f is integrated out, and are then held.
+    """
+    latents, weights = model.latents(), weight_names(model)
+    hypers = {name: latent.name for name, latent in latents.items() if isinstance(latent, Hyper)}
+    held = [name for name, label in hypers.items() if not weights or any(s in label for s in SCALES)]
+    first = Objective(negative_log_posterior, tuple(hypers) if held else ())
+    return first, tuple(name for name in latents if name not in held)
+
+
+class Map(Optimiser):
+    needs = frozenset({Offer.DIFFERENTIABLE})
+
+    @classmethod
+    def refusal(cls, model: Model) -> str | None:
+        if not model.offers() & {Offer.PARAMETERS, Offer.READOUT}:
+            return f"it needs {Offer.PARAMETERS.value}"
+        return super().refusal(model)
+
+    def takes_minibatches(self) -> bool:
+        return Offer.READOUT in self.problem.model.offers()
+
+    def objectives(self) -> list[Objective]:
+        require_noise(self.problem, self.config.method)
+        first, free = stages(self.problem.model)
+        if self.batch_size:
+            loss = _Minibatch(self.batch_size)
+            return [first, Objective(loss, (*free, READOUT), stochastic=True, condition=None, tolerance=1.0)]
+        if not free:
+            return [first]
+        if readout_shape(self.problem):
+            return [first, Objective(_profile, free, condition=None).loosened()]
+        return [first, Objective(negative_log_posterior, free).loosened()]
+
+    def initial_points(self) -> dict[str, np.ndarray]:
+        points, shape = super().initial_points(), readout_shape(self.problem)
+        return points | {READOUT: np.zeros((self.starts, *shape))} if shape and self.batch_size else points
+
+    def weights(self, outcome: Outcome) -> Weights:
+        theta, readout = theta_of(outcome.point), outcome.point.get(READOUT)
+        if readout is None and readout_shape(self.problem):
+            readout = best_readout(self.problem, theta)
+        return Weights(theta, readout)
+
+    def modes(self, outcomes: list[Outcome], summary: Outcome, **more: object) -> Posterior:
+        theta, readout = jax.tree.map(lambda *values: np.stack(values), *map(self.weights, outcomes))
+        return self.posterior(summary, theta, len(outcomes), readout=readout, **more)
+
+    def finish(self, progress: Progress) -> Posterior:
+        best = self.best(progress)
+        alone = not weight_names(self.problem.model)
+        curves = loss_curve(self.problem, self.objectives(), best.point, self.key) if alone else {}
+        return self.modes([best], best, curves=curves)
+
+
+METHOD = Map

@@ -1,0 +1,69 @@
+"""Mean-field variational inference: on every weight, or on θ with the readout integrated out."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fl.inference.map import READOUT
+from fl.inference.mean_field import LOG_SD, MEAN, WeightSpaceLoss, collapsed_loss, drawn_condition
+from fl.inference.method import Progress
+from fl.inference.objective import Objective
+from fl.inference.optimiser import Optimiser
+from fl.inference.posterior import Posterior
+from fl.inference.weight_space import readout_shape, require_noise
+from fl.models import Model, Offer
+
+FIRST_SD = 0.05
+TOLERANCE = 1.0
+
+
+class MeanField(Optimiser):
+    needs = frozenset({Offer.DIFFERENTIABLE})
+    defaults: ClassVar[dict[str, Any]] = {"starts": 1, "steps": 5000, "draws": 1000}
+
+    @classmethod
+    def refusal(cls, model: Model) -> str | None:
+        if not model.offers() & {Offer.PARAMETERS, Offer.READOUT}:
+            return f"it needs {Offer.PARAMETERS.value}"
+        return super().refusal(model)
+
+    @property
+    def readout(self) -> tuple[int, int] | None:
+        """The shape of the readout, if it is approximated too."""
+        return None if self.config.collapsed else readout_shape(self.problem)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.problem.model.latents(), *([READOUT] if self.readout else [])]
+
+    def takes_minibatches(self) -> bool:
+        return self.readout is not None
+
+    def objectives(self) -> list[Objective]:
+        free = tuple(prefix + name for name in self.names for prefix in (MEAN, LOG_SD))
+        stochastic = bool(self.problem.model.latents() or self.batch_size)
+        tolerance = TOLERANCE if stochastic else 1e-9
+        if self.readout is None:
+            return [Objective(collapsed_loss, free, stochastic, drawn_condition, tolerance)]
+        require_noise(self.problem, self.config.method)
+        return [Objective(WeightSpaceLoss(self.batch_size), free, stochastic, None, tolerance)]
+
+    def initial_points(self) -> dict[str, np.ndarray]:
+        means = super().initial_points()
+        if self.readout:
+            means[READOUT] = np.zeros((self.starts, *self.readout))
+        log_sds = {LOG_SD + name: np.full_like(mean, np.log(FIRST_SD)) for name, mean in means.items()}
+        return {MEAN + name: mean for name, mean in means.items()} | log_sds
+
+    def finish(self, progress: Progress) -> Posterior:
+        best, rng = self.best(progress), self.generator()
+        count, draws = self.option("draws") if self.names else 1, {}
+        for name in self.names:
+            mean, sd = best.point[MEAN + name], np.exp(best.point[LOG_SD + name])
+            draws[name] = mean + sd * rng.normal(size=(count, *mean.shape))
+        readout = draws.pop(READOUT, None)
+        metrics = {"vi/elbo": -best.loss, "vi/elbo_error": best.error}
+        return self.posterior(best, draws, count, readout=readout, independent=count > 1, metrics=metrics)
+
+
+METHOD = MeanField
