@@ -30,11 +30,19 @@ class Kernel:
 
     def __init_subclass__(cls) -> None:
         fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False)(cls))  # type: ignore[arg-type]
-        jax.tree_util.register_dataclass(
-            cls,
-            data_fields=[field.name for field in fields if not field.metadata],
-            meta_fields=[field.name for field in fields if field.metadata],
-        )
+        numbers = [field.name for field in fields if not field.metadata]
+        choices = [field.name for field in fields if field.metadata]
+
+        def flatten(kernel: Any) -> tuple[tuple, tuple]:
+            return tuple(vars(kernel)[name] for name in numbers), tuple(vars(kernel)[name] for name in choices)
+
+        def unflatten(chosen: tuple, leaves: Any) -> Any:
+            # JAX rebuilds pytrees around placeholders, which a type-checked __init__ would refuse.
+            kernel = object.__new__(cls)
+            vars(kernel).update(zip(numbers + choices, (*leaves, *chosen), strict=True))
+            return kernel
+
+        jax.tree_util.register_pytree_node(cls, flatten, unflatten)
 
     def __call__(self, x: Rows, z: Points) -> Gram:
         """The Gram matrix k(x_i, z_j), as one compiled program."""
