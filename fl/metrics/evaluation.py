@@ -1,7 +1,6 @@
 """Every metric of a run: for the posterior, its prior, the oracle and the teacher."""
 
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, field
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
@@ -9,13 +8,16 @@ from threadpoolctl import threadpool_limits
 
 from fl.data.dataset import Dataset
 from fl.inference import Posterior, Prediction, Problem, prior
+from fl.kernels import Kernel
 from fl.metrics import grams
-from fl.metrics.distances import floored_variance
+from fl.metrics.distances import Gram, floored_variance, frobenius, gaussian_kl, ratio
 from fl.metrics.hypers import hyper_metrics
-from fl.metrics.oracle import kernel_gram, oracle_scores
-from fl.metrics.predictive import predict, scores
-
-Value = TypeVar("Value")
+from fl.metrics.limit import prior_mean_kernel
+from fl.metrics.montecarlo import Batched, is_sample
+from fl.metrics.oracle import oracle_scores
+from fl.metrics.predictive import has_density, predict, scores
+from fl.metrics.recovery import Sites, describe, survey_draws, survey_kernel
+from fl.metrics.units import unit_arrays
 
 
 @dataclass(frozen=True)
@@ -32,29 +34,102 @@ class Evaluation:
     """The evaluation's own; the posterior's are not repeated."""
 
 
-def _under(prefix: str, values: dict[str, Value]) -> dict[str, Value]:
-    return {prefix + name: value for name, value in values.items()}
+@dataclass
+class _Findings:
+    metrics: dict[str, float] = field(default_factory=dict)
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def add(
+        self, prefix: str, metrics: dict[str, float], arrays: dict[str, np.ndarray] | None = None
+    ) -> None:
+        self.metrics |= {prefix + name: value for name, value in metrics.items()}
+        self.arrays |= {prefix + name: value for name, value in (arrays or {}).items()}
+
+
+def prior_of(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Posterior:
+    empty = grams.without_rows(posterior)
+    return prior(Problem(posterior.model, empty.x, empty.y, dataset.probes), key)
+
+
+def noise_variance(posterior: Posterior, dataset: Dataset, gram: Gram) -> float:
+    """The σ² that Grams are compared under: the teacher's, or else the posterior's mean."""
+    if dataset.truth:
+        return floored_variance(
+            dataset.truth.noise, np.asarray(dataset.truth.kernel(dataset.probes, dataset.probes))
+        )
+    noises = grams.without_rows(posterior).hyperparameters()[posterior.model.noise.name]
+    return floored_variance(float(np.sqrt(posterior.weights @ noises**2)), gram)
+
+
+def _kernel_findings(
+    draws: Posterior,
+    moments: grams.Moments,
+    exact_mean: Kernel | None,
+    dataset: Dataset,
+    true: Gram | None,
+    variance: float,
+) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+    """All that is said of a distribution over kernels, be it the posterior or the prior."""
+    sites = Sites.of(dataset)
+    survey, band = survey_draws(draws, sites)
+    if exact_mean is not None:
+        survey = survey_kernel(exact_mean, sites)
+    metrics, arrays = describe(moments.mean, survey, sites, variance, true)
+    metrics["kernel/variance"] = float(np.mean(moments.sd**2))
+    if is_sample(draws):
+        noise = grams.monte_carlo_errors(moments.batches, variance)
+        metrics["kernel/frobenius_mc"], metrics["kernel/kl_mc"] = noise
+    if true is not None:
+        metrics |= grams.errors(moments, true, variance) | grams.risks(draws, dataset.probes, true, variance)
+    return metrics, arrays | {"profile_band": band, "gram_sd": moments.sd}
+
+
+def _changes(metrics: dict[str, float], mean: Gram, before: Gram, variance: float) -> dict[str, float]:
+    """How far the data moved the kernel, and how much of the prior's variance they removed."""
+    return {
+        "kernel/drift": frobenius(mean, before),
+        "kernel/drift_kl": gaussian_kl(before, mean, variance),
+        "kernel/contraction": 1 - ratio(metrics["kernel/variance"], metrics["prior/kernel/variance"]),
+        "f/contraction": 1 - ratio(metrics["f/variance"], metrics["prior/f/variance"]),
+    }
+
+
+def _evaluate(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Evaluation:
+    probes, truth, sites = dataset.probes, dataset.truth, Sites.of(dataset)
+    before, limit = prior_of(posterior, dataset, key), prior_mean_kernel(posterior.model)
+    moments, prior_moments = grams.gram_moments(posterior, probes), grams.gram_moments(before, probes)
+    if limit is not None:
+        prior_moments = prior_moments._replace(batches=Batched.exact(np.asarray(limit(probes, probes))))
+    true = np.asarray(truth.kernel(probes, probes)) if truth else None
+    variance = noise_variance(posterior, dataset, moments.mean)
+    prediction = predict(posterior, dataset, dataset.x_test)
+
+    found, warnings = _Findings(dict(posterior.metrics), sites.arrays(dataset)), []
+    found.add(
+        "", scores(prediction, dataset) | hyper_metrics(posterior, before), unit_arrays(posterior, before)
+    )
+    found.add("", *_kernel_findings(posterior, moments, None, dataset, true, variance))
+    found.add("prior/", scores(predict(before, dataset, dataset.x_test), dataset))
+    found.add("prior/", *_kernel_findings(before, prior_moments, limit, dataset, true, variance))
+    found.add("", _changes(found.metrics, moments.mean, prior_moments.mean, variance))
+    found.arrays["noise_variance"] = np.array(variance)
+    if not has_density(prediction, dataset):
+        warnings.append("y/log_lik and y/coverage95 are left out: with no noise, a prediction has no spread.")
+    gram = {"x": dataset.x_units.to_user(probes), "mean": moments.mean, "sd": moments.sd}
+    gram["prior"] = prior_moments.mean
+    if truth and true is not None:
+        gram["true"] = true
+        found.add("true/", *describe(true, survey_kernel(truth.kernel, sites), sites, variance, None))
+        oracle, notes = oracle_scores(dataset, truth)
+        found.add("oracle/", oracle)
+        warnings += notes
+    metrics = {name: float(value) for name, value in sorted(found.metrics.items()) if np.isfinite(value)}
+    arrays = {name: values for name, values in found.arrays.items() if np.isfinite(values).all()}
+    return Evaluation(metrics, prediction, gram, arrays, tuple(warnings))
 
 
 def evaluate(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Evaluation:
     """`key` draws from the prior. A metric that is undefined for this run is left out."""
-    with threadpool_limits(1), np.errstate(all="ignore"):
-        empty = grams.without_rows(posterior)
-        before = prior(Problem(posterior.model, empty.x, empty.y, dataset.probes), key)
-        prediction = predict(posterior, dataset, dataset.x_test)
-        moments, prior_moments = (grams.gram_moments(p, dataset.probes) for p in (posterior, before))
-        gram = {"x": dataset.x_units.to_user(dataset.probes), "mean": moments.mean, "sd": moments.sd}
-        gram["prior"] = prior_moments.mean
-        metrics = posterior.metrics | scores(prediction, dataset) | hyper_metrics(posterior, before)
-        metrics |= _under("prior/", scores(predict(before, dataset, dataset.x_test), dataset))
-        warnings: list[str] = []
-        if truth := dataset.truth:
-            true = gram["true"] = np.asarray(kernel_gram(truth.kernel, dataset.probes, dataset.probes))
-            variance = floored_variance(truth.noise, true)
-            for prefix, draws, own in (("", posterior, moments), ("prior/", before, prior_moments)):
-                metrics |= _under(prefix, grams.errors(own, true, variance))
-                metrics |= _under(prefix, grams.risks(draws, dataset.probes, true, variance))
-            oracle, warnings = oracle_scores(dataset, truth)
-            metrics |= _under("oracle/", oracle)
-    finite = {name: float(value) for name, value in metrics.items() if np.isfinite(value)}
-    return Evaluation(finite, prediction, gram, {}, tuple(warnings))
+    # These matrices are too small for BLAS threads to do more than spin.
+    with threadpool_limits(1), np.errstate(divide="ignore", invalid="ignore"):
+        return _evaluate(posterior, dataset, key)

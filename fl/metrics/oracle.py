@@ -1,10 +1,6 @@
 """The GP that knows the teacher's kernel and noise."""
 
-from typing import Any
-
-import jax
 import numpy as np
-from jaxtyping import Array
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpocon, dpotrf
 
@@ -16,16 +12,6 @@ MAX_ROWS = 4096
 POINTS_PER_CALL = 2048
 NUGGET = 1e-14
 """A covariance counts as singular beyond a condition number of 1/NUGGET, and then gets NUGGET·tr K more."""
-
-
-@jax.jit
-def kernel_gram(kernel: Any, x: Array, z: Array) -> Array:
-    return kernel(x, z)
-
-
-@jax.jit
-def _cross_and_diagonal(kernel: Any, x: Array, at: Array) -> tuple[Array, Array]:
-    return kernel(x, at), kernel.diagonal(at)
 
 
 def _factor(gram: np.ndarray, variance: float) -> np.ndarray | None:
@@ -42,7 +28,7 @@ def _predict(dataset: Dataset, truth: Truth, lower: np.ndarray) -> Prediction:
     means, variances = [], []
     for start in range(0, len(dataset.x_test), POINTS_PER_CALL):
         at = dataset.x_test[start : start + POINTS_PER_CALL]
-        cross, prior = jax.device_get(_cross_and_diagonal(truth.kernel, dataset.x_train, at))
+        cross, prior = np.asarray(truth.kernel(dataset.x_train, at)), np.asarray(truth.kernel.diagonal(at))
         explained = solve_triangular(lower, cross, lower=True)
         means.append(explained.T @ white)
         variances.append(np.maximum(prior - (explained**2).sum(0), 0))
@@ -57,7 +43,7 @@ def oracle_scores(dataset: Dataset, truth: Truth) -> tuple[dict[str, float], lis
     x = dataset.x_train
     if len(x) > MAX_ROWS:
         return {}, [f"The oracle metrics are left out: the true-kernel GP takes at most {MAX_ROWS:,} rows."]
-    gram = np.asarray(kernel_gram(truth.kernel, x, x))
+    gram = np.asarray(truth.kernel(x, x))
     if (lower := _factor(gram, truth.noise**2)) is not None:
         return scores(_predict(dataset, truth, lower), dataset), []
     for nugget in NUGGET * np.trace(gram) * np.array([1, 1e2, 1e4]):

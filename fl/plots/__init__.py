@@ -6,10 +6,22 @@ from fl.data.dataset import Dataset
 from fl.inference import Posterior
 from fl.metrics import Evaluation
 from fl.plots.fit import fit_figure
+from fl.plots.frequencies import frequency_figure
+from fl.plots.grams import gram_figure
+from fl.plots.recovery import profile_figure, recovery_figure
+from fl.plots.traces import trace_figure
 
 __all__ = ["run_figures"]
 
 
 def run_figures(posterior: Posterior, dataset: Dataset, evaluation: Evaluation) -> dict[str, Figure]:
     """The figures that apply to this run, by name."""
-    return {"fit": fit_figure(posterior, dataset, evaluation.prediction)}
+    figures = {
+        "fit": fit_figure(posterior, dataset, evaluation.prediction),
+        "gram": gram_figure(dataset, evaluation),
+        "profile": profile_figure(dataset, evaluation),
+        "recovery": recovery_figure(dataset, evaluation),
+        "frequencies": frequency_figure(dataset, evaluation) if "unit_ranks" in evaluation.arrays else None,
+        "traces": trace_figure(posterior),
+    }
+    return {name: figure for name, figure in figures.items() if figure is not None}

@@ -7,17 +7,12 @@ from matplotlib.figure import Figure
 from fl.data.dataset import Dataset
 from fl.inference import Posterior, Prediction
 from fl.metrics.predictive import predict
-from fl.plots.style import BLUE, GREY, INK, LINES, ORANGE, label, legend, panels, plain
+from fl.plots.style import BLUE, GREY, INK, LINES, ORANGE, label, legend, panels, plain, spaced
 
 MOST_TASKS = 4
 MOST_POINTS = 2000
 GRID_POINTS = 256
 BAND_DRAWS = 400
-
-
-def spaced(count: int, most: int = MOST_POINTS) -> slice:
-    """At most `most` of `count` rows, evenly spaced."""
-    return slice(None, None, max(-(-count // most), 1))
 
 
 def curve_grid(dataset: Dataset) -> np.ndarray:
@@ -46,7 +41,7 @@ def draw_rows(ax: Axes, dataset: Dataset, task: int) -> None:
     """The training rows, with the teacher's function or else the held-out rows."""
 
     def user(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows = spaced(len(x))
+        rows = spaced(len(x), MOST_POINTS)
         return dataset.x_units.to_user(x[rows])[:, 0], dataset.y_units.to_user(y[rows])[:, task]
 
     if count := len(dataset.x_train):

@@ -2,7 +2,9 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 # Okabe and Ito's colour-blind-safe palette. Line styles repeat the distinction, for print in grey.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#56B4E9", "#E69F00")
@@ -36,6 +38,28 @@ def panels(
         ax.tick_params(labelsize=SMALL, length=2.5)
         ax.tick_params(which="minor", labelsize=SMALL, length=1.5)
     return figure, axes
+
+
+def spaced(count: int, most: int) -> slice:
+    """At most `most` of `count` rows, evenly spaced."""
+    return slice(None, None, max(-(-count // most), 1))
+
+
+def _power(value: float, _: int) -> str:
+    if 1e-3 <= value < 1e5:
+        return f"{value:g}"
+    digit, exponent = f"{value:.0e}".split("e")
+    power = "10" + str(int(exponent)).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
+    return power if digit == "1" else f"{digit}×{power}"
+
+
+def log_axis(axis: Axis) -> None:
+    """A logarithmic scale over the present limits, labelled in plain text, which draws far faster than mathtext."""
+    axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=8))
+    axis.set_major_formatter(FuncFormatter(_power))
+    axis.set_minor_locator(NullLocator())
 
 
 def label(ax: Axes, title: str = "", x: str = "", y: str = "") -> None:

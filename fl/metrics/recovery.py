@@ -1,0 +1,113 @@
+"""What a kernel is like, told in the same way for the posterior, the prior and the teacher."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from fl.data.dataset import Dataset
+from fl.inference import Draw, Posterior
+from fl.kernels import Kernel
+from fl.metrics import density
+from fl.metrics.distances import Gram
+from fl.metrics.grams import without_rows
+from fl.metrics.roughness import Steps, roughness, step_grams
+from fl.metrics.spectrum import Spectrum, spectrum_errors, spectrum_metrics
+from fl.metrics.units import unit_frequencies
+from fl.models import FeatureModel
+from fl.models.network import NetworkModel
+
+SURVEY_DRAWS = 500
+PROFILE_POINTS = 257
+BAND = (0.025, 0.975)
+
+
+class Sites(NamedTuple):
+    """Where kernels are examined beyond the probes, in the model's units."""
+
+    steps: Steps
+    line: Float[np.ndarray, "line dim"]
+    """Along the first input, through the centre of the others."""
+    lags: Float[np.ndarray, "2 lags dim"]
+    extent: float
+    """The range of the first input."""
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "Sites":
+        # A teacher's sites must not move with N, and a table may hold out too few rows to show its range.
+        rows = dataset.probes if dataset.truth else np.vstack([dataset.probes, dataset.x_train])
+        centre, extents = (rows.min(0) + rows.max(0)) / 2, np.ptp(rows, axis=0)
+        extents = np.where(extents > 0, extents, 1)
+        line = centre + np.linspace(-0.5, 0.5, PROFILE_POINTS)[:, None] * np.eye(1, len(centre)) * extents
+        steps = Steps.across(centre - extents / 2, centre + extents / 2, dataset.probes)
+        return cls(steps, line, density.lag_lines(centre, extents), float(extents[0]))
+
+    def arrays(self, dataset: Dataset) -> dict[str, np.ndarray]:
+        return {
+            "local_x": dataset.x_units.to_user(self.steps.centres),
+            "profile_x": dataset.x_units.to_user(self.line),
+            "frequency": density.frequency_grid(self.extent),
+        }
+
+
+class Survey(NamedTuple):
+    """A mean kernel at the sites."""
+
+    blocks: np.ndarray
+    profile: np.ndarray
+    density: np.ndarray | None
+
+
+def _look(gram: Callable, ends: Array, line: Array, lags: Array | None) -> tuple[Array, Array, Array | None]:
+    profile = gram(line[len(line) // 2][None], line)[0]
+    return step_grams(gram, ends), profile, None if lags is None else density.lag_rows(gram, lags)
+
+
+@jax.jit
+def _look_at_kernel(kernel: Kernel, *sites: Any) -> tuple:
+    return _look(kernel.gram, *sites)
+
+
+def _look_at_draw(draw: Draw, *sites: Any) -> tuple:
+    return _look(draw.model.gram, *sites)
+
+
+def survey_kernel(kernel: Kernel, sites: Sites) -> Survey:
+    blocks, profile, rows = jax.device_get(
+        _look_at_kernel(kernel, sites.steps.ends(), sites.line, sites.lags)
+    )
+    return Survey(blocks, profile, density.density_of_rows(rows, sites.extent))
+
+
+def survey_draws(posterior: Posterior, sites: Sites) -> tuple[Survey, Float[np.ndarray, "2 line"]]:
+    """The survey of the mean kernel, and the band that holds 95% of the draws' profiles."""
+    model, kept = posterior.model, without_rows(posterior).thin(SURVEY_DRAWS)
+    # Finitely many features never make a kernel exactly stationary.
+    lags = None if isinstance(model, FeatureModel) else sites.lags
+    each = kept.each(_look_at_draw, sites.steps.ends(), sites.line, lags)
+    blocks, profile, rows = jax.tree.map(lambda values: np.tensordot(kept.weights, values, axes=1), each)
+    spectral = None if rows is None else density.density_of_rows(rows, sites.extent)
+    if isinstance(model, NetworkModel) and len(model.network.layers) == 1:
+        units = unit_frequencies(posterior)
+        spectral = None if units is None else density.density_of_units(units, sites.extent)
+    band = np.quantile(each[1], BAND, axis=0, weights=kept.weights, method="inverted_cdf")
+    return Survey(blocks, profile, spectral), band
+
+
+def describe(
+    gram: Gram, survey: Survey, sites: Sites, variance: float, true: Gram | None
+) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+    """The metrics and curves of one mean kernel. `variance` is the σ² below which the spectrum is noise."""
+    spectrum = Spectrum.of(gram)
+    metrics, arrays = roughness(survey.blocks, sites.steps)
+    metrics |= spectrum_metrics(spectrum, variance)
+    arrays |= {"eigenvalues": spectrum.values, "profile": survey.profile}
+    if survey.density is not None:
+        arrays["spectral_density"] = survey.density
+    if true is not None:
+        teacher = Spectrum.of(true)
+        metrics |= spectrum_errors(spectrum, teacher, variance)
+        arrays["overlap"] = spectrum.overlaps(teacher)
+    return metrics, arrays
