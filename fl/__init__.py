@@ -1,0 +1,37 @@
+"""fl shows what kernel a model learns.
+
+Each public name is imported on first use, so that `import fl` loads neither JAX nor MLflow.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fl.config import Config, DataConfig, InferenceConfig, ModelConfig, Prior
+    from fl.errors import InputError
+    from fl.runs.result import Result, load
+    from fl.runs.training import run
+
+__all__ = [
+    "Config",
+    "DataConfig",
+    "InferenceConfig",
+    "InputError",
+    "ModelConfig",
+    "Prior",
+    "Result",
+    "load",
+    "run",
+]
+
+_HOMES = {"InputError": "errors", "Result": "runs.result", "load": "runs.result", "run": "runs.training"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'fl' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"fl.{_HOMES.get(name, 'config')}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

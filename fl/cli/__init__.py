@@ -1,0 +1,42 @@
+"""The `fl` command. The command named `a` is `main(args)` in `fl/cli/a.py`."""
+
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from fl.errors import InputError
+
+COMMANDS = {
+    "train": "fit a model, and log the run",
+    "predict": "predict the rows of a table with a run",
+    "compare": "measure how far runs are from a reference run",
+    "ui": "browse the runs in MLflow",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    command, *args = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    try:
+        if command in ("-h", "--help"):
+            print(_usage())
+        elif command in COMMANDS:
+            importlib.import_module(f"fl.cli.{command}").main(args)
+        else:
+            raise InputError(f"there is no command {command!r}; use {', '.join(COMMANDS)}")
+    except InputError as error:
+        _leave("error: " + " ".join(str(error).splitlines()), 2)
+    except KeyboardInterrupt as stop:
+        number = getattr(stop, "signal", signal.SIGINT)
+        _leave(" ".join(["Stopped.", *getattr(stop, "__notes__", ())]), 128 + number)
+
+
+def _usage() -> str:
+    lines = [f"  {name:<9}{purpose}" for name, purpose in COMMANDS.items()]
+    return "\n".join(["usage: fl COMMAND [--help] …", "", "See what kernel a model learns.", "", *lines])
+
+
+def _leave(message: str, status: int) -> NoReturn:
+    print(message, file=sys.stderr)
+    raise SystemExit(status)

@@ -1,0 +1,75 @@
+"""The few lines that end a training run."""
+
+import shlex
+import shutil
+import textwrap
+from typing import TYPE_CHECKING
+
+from fl.cli.output import table
+
+if TYPE_CHECKING:
+    from fl.runs.result import Result
+
+HEADLINES = {
+    "kernel/kl": "KL from the true kernel",
+    "y/log_lik": "held-out log-likelihood",
+    "y/rmse": "held-out RMSE",
+    "y/coverage95": "95% interval coverage",
+    "f/error": "squared error of f",
+    "kernel/frobenius": "Frobenius error of K",
+}
+COLUMNS = {"posterior": "", "prior": "prior/", "oracle": "oracle/"}
+
+
+def summary(result: "Result", store: str | None) -> str:
+    paragraphs = [
+        [f"{result.name} (run {result.run_id})", *map(_wrapped, result.dataset.notes)],
+        [textwrap.indent(_scores(result.metrics), "  ")],
+        _details(result.metrics),
+        [_wrapped(f"warning: {warning}") for warning in result.warnings],
+        [
+            f"Figures and arrays: {result.artifacts}",
+            "Browse the runs:    " + shlex.join(["fl", "ui", *(["--store", store] if store else [])]),
+        ],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+
+
+def _scores(metrics: dict[str, float]) -> str:
+    columns = {
+        title: prefix
+        for title, prefix in COLUMNS.items()
+        if any(prefix + key in metrics for key in HEADLINES)
+    }
+    rows = [
+        [label, *(_number(metrics.get(prefix + key)) for prefix in columns.values())]
+        for key, label in HEADLINES.items()
+        if key in metrics
+    ]
+    return table([["", *columns], *rows])
+
+
+def _details(metrics: dict[str, float]) -> list[str]:
+    lines = []
+    if "mcmc/rhat_max" in metrics and "mcmc/ess_min" in metrics:
+        lines.append(
+            f"R-hat {metrics['mcmc/rhat_max']:.3f}, ESS {metrics['mcmc/ess_min']:.0f} "
+            f"of {metrics['mcmc/draws']:.0f} draws, {metrics['mcmc/divergences']:.0f} divergences."
+        )
+    if "log_marginal_likelihood" in metrics:
+        lines.append(f"Log marginal likelihood {metrics['log_marginal_likelihood']:.2f}.")
+    lines.append(
+        f"Inference took {metrics['cost/wall_seconds']:.1f} s ({metrics['cost/cpu_seconds']:.1f} s of CPU)."
+    )
+    return lines
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:#.3g}"
+
+
+def _wrapped(text: str) -> str:
+    width = min(shutil.get_terminal_size((110, 24)).columns, 110)
+    return textwrap.fill(text, width, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False)

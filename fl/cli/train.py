@@ -1,0 +1,60 @@
+"""`fl train`."""
+
+import contextlib
+import sys
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import tyro
+
+import fl
+from fl.cli.output import print_json
+from fl.cli.parsing import Shared, parse_with_settings
+from fl.cli.summary import summary
+from fl.config import Config
+from fl.config.files import build_config, settings_of
+
+PROG = "fl train"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Train(Shared):
+    """Fit a model to a teacher's data or to a table, and log the run to MLflow."""
+
+    config: Annotated[str | None, tyro.conf.arg(metavar="FILE.toml", help_behavior_hint="")] = None
+    """Read options from a file, such as a run's config.toml. Flags override it."""
+    name: Annotated[str | None, tyro.conf.arg(metavar="NAME", help_behavior_hint="")] = None
+    """A name to find the run by."""
+    resume: Annotated[str | None, tyro.conf.arg(metavar="RUN", help_behavior_hint="")] = None
+    """Continue a run: its id, its name or `latest`. With more --inference.draws, extend it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Help(Train):
+    __doc__ = Train.__doc__
+
+    settings: Annotated[Config, tyro.conf.arg(name="")] = field(default_factory=Config)
+
+
+def main(args: list[str]) -> None:
+    if {"-h", "--help"} & set(args):
+        tyro.cli(Help, args=["--help"], prog=PROG)
+    options, flags = parse_with_settings(Train, args, PROG)
+    settings = flags if options.config is None else settings_of(options.config) | flags
+    if options.resume is None:
+        build_config(settings)  # Refuse a bad value now, not after the seconds that JAX takes to load.
+    with contextlib.redirect_stdout(sys.stderr):
+        result = fl.run(settings, name=options.name, store=options.store, resume=options.resume)
+    if options.json:
+        print_json(
+            {
+                "run_id": result.run_id,
+                "artifacts": str(result.artifacts),
+                "metrics": result.metrics,
+                "warnings": result.warnings,
+            }
+        )
+        for warning in result.warnings:
+            print(f"warning: {warning}", file=sys.stderr)
+    else:
+        print(summary(result, options.store))

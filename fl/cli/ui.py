@@ -1,0 +1,85 @@
+"""`fl ui`."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+
+from fl.cli.parsing import Folder, parse
+from fl.errors import InputError
+from fl.runs.signals import Signals
+
+HOST = "127.0.0.1"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ui:
+    """Serve MLflow's pages for a store, to this machine only."""
+
+    store: Folder = None
+    """The folder of mlflow.db and mlruns/; the working folder unless given."""
+    port: int = 5000
+    """0 takes any free port."""
+
+
+def main(args: list[str]) -> None:
+    options = parse(Ui, args, "fl ui")
+    from fl.runs.database import uri_of
+    from fl.runs.store import Store
+
+    store = Store(options.store)
+    if store.server and store.server.startswith("http"):
+        print(f"MLFLOW_TRACKING_URI names a server. Its runs are at {_link(str(store), store.experiment())}")
+        return
+    port, experiment = _free_port(options.port), store.experiment()
+    # MLflow's defaults of four workers and a job runner take several times as long to start.
+    command = ["server", "--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
+    command += ["--backend-store-uri", store.server or uri_of(store.database)]
+    with Signals(), tempfile.TemporaryFile("w+", errors="replace") as log:
+        server = subprocess.Popen(
+            [sys.executable, "-m", "mlflow", *command],
+            cwd=store.root,
+            env=os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+            stdout=log,
+            stderr=log,
+        )
+        try:
+            print("Starting MLflow…", file=sys.stderr)
+            while server.poll() is None and not _listening(port):
+                time.sleep(0.1)
+            if server.poll() is None:
+                print(f"Runs: {_link(f'http://{HOST}:{port}', experiment)}\nCtrl-C stops it.", flush=True)
+            if server.wait():
+                log.seek(0)
+                raise SystemExit(f"MLflow's server failed:\n{log.read()[-2000:]}")
+        except KeyboardInterrupt:
+            pass
+        finally:
+            server.terminate()
+            server.wait()
+
+
+def _link(address: str, experiment: str) -> str:
+    """Without the query, MLflow opens its view for language models."""
+    return f"{address.rstrip('/')}/#/experiments/{experiment}/runs?workflowType=machine_learning"
+
+
+def _free_port(port: int) -> int:
+    try:
+        with socket.create_server((HOST, port)) as probe:
+            return probe.getsockname()[1]
+    except OverflowError:
+        raise InputError(f"--port {port}: should be from 0 to 65535") from None
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise InputError(
+            f"cannot listen on port {port}: {cause}; choose another --port, or 0 for any"
+        ) from error
+
+
+def _listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0

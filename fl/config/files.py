@@ -1,0 +1,138 @@
+"""A config as dotted names and plain values, and as TOML."""
+
+import dataclasses
+import difflib
+import hashlib
+import json
+import os
+import tomllib
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pydantic
+import tomli_w
+
+from fl.config.run import Config
+from fl.errors import InputError
+
+Settings = dict[str, Any]
+"""Values by dotted name, such as {"data.n_train": 8}. It need not name every option."""
+
+PATHS = ("data.file", "data.test_file")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@cache
+def options(section: Any = Config) -> dict[str, tuple[Any, ...]]:
+    """Every option's dotted name, with the types that it may have."""
+    found, hints = {}, typing.get_type_hints(section)
+    for field in dataclasses.fields(section):
+        hint = hints[field.name]
+        if dataclasses.is_dataclass(hint):
+            found |= {f"{field.name}.{name}": kinds for name, kinds in options(hint).items()}
+        else:
+            union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+            found[field.name] = typing.get_args(hint) if union else (hint,)
+    return found
+
+
+def takes_several(name: str) -> bool:
+    return any(typing.get_origin(kind) is tuple for kind in options()[name])
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """The end of a message about a misspelling: a guess, or nothing."""
+    known = list(known)
+    same_end = [name for name in known if name.endswith("." + word.lstrip("-").split(".")[-1])]
+    guesses = same_end or difflib.get_close_matches(word, known, n=1, cutoff=0.7)
+    return f"; did you mean {' or '.join(guesses)}?" if guesses else ""
+
+
+def settings_of(source: Config | Mapping[str, Any] | str | os.PathLike) -> Settings:
+    """The settings in a config, a TOML file, or a mapping whose names are nested or dotted."""
+    if isinstance(source, Config):
+        return _dotted(dataclasses.asdict(source))
+    if isinstance(source, Mapping):
+        return _dotted(source)
+    try:
+        return _dotted(tomllib.loads(Path(source).read_text("utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"cannot read the config {source}: {error.strerror}") from error
+    except ValueError as error:
+        raise InputError(f"in the config {source}: {error}") from error
+
+
+def build_config(settings: Settings) -> Config:
+    """The config with these settings and defaults for the rest, or an `InputError` that names the flag."""
+    for name, value in settings.items():
+        if isinstance(value, bool) and bool not in options()[name]:
+            raise InputError(f"{flag(name)} cannot be true or false")
+    try:
+        return Config(**_nested(settings))
+    except pydantic.ValidationError as error:
+        raise InputError(_explained(error)) from None
+
+
+def with_absolute_paths(config: Config) -> Config:
+    settings = settings_of(config)
+    paths = {name: settings[name] for name in PATHS if settings[name]}
+    # Symbolic links stay as they are, since a table's format follows the name that the user gave.
+    absolute = {name: str(Path(path).expanduser().absolute()) for name, path in paths.items()}
+    return build_config(settings | absolute)
+
+
+def to_toml(config: Config) -> str:
+    """TOML has no null, so unset options are left out."""
+    return tomli_w.dumps(_nested(_set_in(config)))
+
+
+def config_hash(config: Config) -> str:
+    """Equal for equal configs. Resolve a config first to find its run by the tag `fl.config_hash`."""
+    return hashlib.sha256(json.dumps(_set_in(config), sort_keys=True).encode()).hexdigest()
+
+
+def _set_in(config: Config) -> Settings:
+    return {name: value for name, value in settings_of(config).items() if value is not None}
+
+
+def _dotted(tree: Mapping[str, Any], prefix: str = "") -> Settings:
+    settings: Settings = {}
+    for key, value in tree.items():
+        name = prefix + str(key).replace("-", "_")
+        if name in options():
+            value = os.fspath(value) if isinstance(value, os.PathLike) else value
+            settings[name] = (value,) if takes_several(name) and isinstance(value, str) else value
+        elif isinstance(value, Mapping):
+            settings |= _dotted(value, name + ".")
+        else:
+            raise InputError(f"there is no option {name}{nearest(name, options())}")
+    return settings
+
+
+def _nested(settings: Settings) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for name, value in settings.items():
+        *sections, last = name.split(".")
+        branch = tree
+        for section in sections:
+            branch = branch.setdefault(section, {})
+        branch[last] = value
+    return tree
+
+
+def _explained(error: pydantic.ValidationError) -> str:
+    first = error.errors()[0]
+    place = [str(part) for part in first["loc"]]
+    names = (".".join(place[:length]) for length in range(len(place), 0, -1))
+    name = next((name for name in names if name in options()), None)
+    cause = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if name is None or flag(name) in cause:
+        return cause
+    return f"{flag(name)} {first['input']}: {cause.split(', unable to')[0]}"

@@ -1,0 +1,70 @@
+"""The files of a training run that are meant for people and their tools."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from fl.config import Config
+from fl.config.files import to_toml
+from fl.data.dataset import Dataset
+from fl.inference import Posterior, Prediction
+from fl.runs import FORMAT
+from fl.runs.stored import reading, write_arrays
+from fl.runs.trees import require_format
+
+if TYPE_CHECKING:
+    from fl.metrics import Evaluation
+
+OUTCOME = "result.json"
+FIGURE_DPI = 150
+
+
+def prediction_table(prediction: Prediction, targets: Sequence[str]) -> pd.DataFrame:
+    """`mean`, `sd_f` and `sd_y`; with several targets, `mean:NAME` and so on for each.
+
+    No header begins with a user's text, which a spreadsheet might take for a formula.
+    """
+    statistics = {"mean": prediction.mean, "sd_f": prediction.sd_f, "sd_y": prediction.sd_y}
+    return pd.DataFrame(
+        {
+            name if len(targets) == 1 else f"{name}:{target}": values[:, task]
+            for task, target in enumerate(targets)
+            for name, values in statistics.items()
+        }
+    )
+
+
+def write_config(folder: Path, config: Config) -> None:
+    (folder / "config.toml").write_text(f"# fl format {FORMAT}\n{to_toml(config)}", "utf-8")
+
+
+def write_evaluation(folder: Path, posterior: Posterior, dataset: Dataset, evaluation: "Evaluation") -> None:
+    write_arrays(folder / "gram.npz", evaluation.gram)
+    write_arrays(folder / "recovery.npz", evaluation.arrays)
+    write_arrays(folder / "curves.npz", posterior.curves)
+    prediction_table(evaluation.prediction, dataset.targets).to_csv(folder / "predictions.csv", index=False)
+
+
+def write_figures(folder: Path, posterior: Posterior, dataset: Dataset, evaluation: "Evaluation") -> None:
+    from fl.plots import run_figures
+
+    (folder / "figures").mkdir(exist_ok=True)
+    for stale in (folder / "figures").glob("*.png"):
+        stale.unlink()
+    for name, figure in run_figures(posterior, dataset, evaluation).items():
+        figure.savefig(folder / "figures" / f"{name}.png", dpi=FIGURE_DPI)
+
+
+def write_outcome(folder: Path, config_hash: str, metrics: dict[str, float], warnings: Sequence[str]) -> None:
+    outcome = {"format": FORMAT, "config_hash": config_hash, "metrics": metrics, "warnings": warnings}
+    (folder / OUTCOME).write_text(json.dumps(outcome, indent=2, allow_nan=False) + "\n", "utf-8")
+
+
+def read_outcome(folder: Path) -> dict[str, Any]:
+    with reading(folder / OUTCOME):
+        outcome = json.loads((folder / OUTCOME).read_bytes())
+    require_format(outcome["format"], str(folder / OUTCOME))
+    return outcome

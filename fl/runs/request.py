@@ -1,0 +1,92 @@
+"""What a run was asked to do, kept in its tags, and which changes a resume may make to that."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mlflow.entities import Run
+
+from fl.config import Config, resolve_model
+from fl.config.files import PATHS, Settings, build_config, config_hash, flag, settings_of
+from fl.errors import InputError
+from fl.runs.tracker import LONGEST_VALUE
+from fl.runs.trees import require_format
+
+BUDGETS = ("inference.draws", "inference.target_ess", "inference.max_draws")
+"""A sampler's run can be extended by raising these. MLflow's parameters cannot change, so they are tags."""
+
+
+@dataclass(frozen=True)
+class Request:
+    config: Config
+    """With every default resolved."""
+    asked: Settings
+    """The budgets as they were given, from which an extension resolves the others again."""
+    digest: str
+    files: dict[str, str | None]
+    """The hashes of the data files."""
+    caveats: tuple[str, ...] = ()
+    """Warnings that earlier resumes gave, and that still hold."""
+
+    @classmethod
+    def of(cls, run: Run) -> "Request":
+        tags = run.data.tags
+        require_format(int(tags["fl.format"]), f"run {run.info.run_id}")
+        parts = (tags[f"fl.request.{part}"] for part in range(int(tags["fl.request.parts"])))
+        stored = json.loads("".join(parts))
+        config = build_config(settings_of(stored["config"]))
+        return cls(config, stored["asked"], tags["fl.data_digest"], stored["files"], tuple(stored["caveats"]))
+
+    def tags(self) -> dict[str, str]:
+        settings = settings_of(self.config)
+        stored = {"config": settings, "asked": self.asked, "files": self.files, "caveats": self.caveats}
+        text = json.dumps(stored, separators=(",", ":"))
+        parts = [text[start : start + LONGEST_VALUE] for start in range(0, len(text), LONGEST_VALUE)]
+        return {
+            **{f"fl.request.{number}": part for number, part in enumerate(parts)},
+            "fl.request.parts": str(len(parts)),
+            "fl.config_hash": config_hash(self.config),
+            "fl.data_digest": self.digest,
+            **{name: _text(settings[name]) for name in BUDGETS if settings[name] is not None},
+        }
+
+    def params(self) -> dict[str, str]:
+        settings = settings_of(self.config).items()
+        return {name: _text(value) for name, value in settings if value is not None and name not in BUDGETS}
+
+    def amended(self, given: Config | Settings) -> tuple[Config, Settings]:
+        """The config that a resume asks for, and its budgets as given. A whole `Config` replaces this one."""
+        stored = settings_of(self.config)
+        if isinstance(given, Config):
+            config, asked = given, budgets_of(given)
+        else:
+            config, asked = build_config(stored | given), self.asked
+            if budgets_of(config) != budgets_of(self.config):
+                asked = asked | {name: value for name, value in budgets_of(config).items() if name in given}
+                config = build_config(stored | given | asked)
+        # The method's options are compared once it has resolved them.
+        self.refuse_changes(replace(config, model=resolve_model(config), inference=self.config.inference))
+        return config, asked
+
+    def refuse_changes(self, config: Config, extendable: bool = True) -> None:
+        """A data file may have moved, since its content is checked by the digest."""
+        old, new = settings_of(self.config), settings_of(config)
+        free = [*(BUDGETS if extendable else ()), *(name for name in PATHS if old[name] and new[name])]
+        changes = [
+            f"{flag(name)} ({_text(old[name]) or 'none'} in the run, now {_text(new[name]) or 'none'})"
+            for name in old
+            if name not in free and old[name] != new[name]
+        ]
+        if changes:
+            raise InputError(f"--resume cannot change {', '.join(changes)}; start a new run instead")
+
+
+def budgets_of(config: Config) -> Settings:
+    settings = settings_of(config)
+    return {name: settings[name] for name in BUDGETS}
+
+
+def _text(value: Any) -> str:
+    if value is None:
+        return "unset"
+    return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)

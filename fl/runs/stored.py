@@ -1,0 +1,120 @@
+"""A `Dataset` and a `Posterior` as .npz files, which NumPy reads without pickle."""
+
+import contextlib
+import dataclasses
+import json
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fl.config import Config
+from fl.data import load_dataset
+from fl.data.dataset import Dataset, Truth, Units
+from fl.errors import InputError
+from fl.inference import Posterior
+from fl.models import build_model
+from fl.runs import FORMAT
+from fl.runs.trees import Arrays, leaves_of, require_format, with_leaves
+
+DATASET, POSTERIOR, MONITORS = "dataset.npz", "posterior.npz", "monitors.npz"
+PLAIN = "json"
+"""The entry that holds, as UTF-8 JSON, whatever is not an array."""
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    """The file appears whole or not at all. With nothing to write, an older one is removed."""
+    if not arrays:
+        return path.unlink(missing_ok=True)
+    draft = path.with_name(path.name + ".new")
+    with draft.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)
+    draft.replace(path)
+
+
+def write_dataset(folder: Path, dataset: Dataset) -> None:
+    fields = _fields(dataset) | {"x_units": _fields(dataset.x_units), "y_units": _fields(dataset.y_units)}
+    if dataset.truth:
+        fields["truth"] = _fields(dataset.truth) | {"kernel": leaves_of(dataset.truth.kernel)}
+    _write(folder / DATASET, fields)
+
+
+def read_dataset(folder: Path, config: Config) -> Dataset:
+    fields = _read(folder / DATASET)
+    if truth := fields["truth"]:
+        kernel = with_leaves(load_dataset(config).truth.kernel, truth["kernel"], "the teacher's kernel")
+        fields["truth"] = Truth(**truth | {"kernel": kernel})
+    return Dataset(**fields | {name: Units(**fields[name]) for name in ("x_units", "y_units")})
+
+
+def write_posterior(folder: Path, posterior: Posterior, y_units: Units) -> None:
+    """The monitors are large, so `posterior.npz` holds only the one that `monitors.npz` changes."""
+    monitors, own = dict(posterior.monitors), {}
+    if "f" in monitors:
+        own["f"] = monitors["f"]
+        monitors["f"] = y_units.to_user(own["f"])
+    write_arrays(folder / MONITORS, monitors)
+    _write(folder / POSTERIOR, _fields(posterior) | {"model": leaves_of(posterior.model), "monitors": own})
+
+
+def read_posterior(folder: Path, config: Config) -> Posterior:
+    fields = _read(folder / POSTERIOR)
+    # Only the structure of this model is used: every array in it is replaced by the stored one.
+    template = build_model(config.model, fields["x"].shape[1], config.stream("features"))
+    monitors = _arrays(folder / MONITORS) if fields["monitors"] or fields["chains"] else {}
+    model = with_leaves(template, fields["model"], "the model")
+    return Posterior(**fields | {"model": model, "monitors": monitors | fields["monitors"]})
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot read {path}: {cause}; a store needs both mlflow.db and mlruns/") from error
+
+
+def _fields(instance: Any) -> dict[str, Any]:
+    return {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)}
+
+
+def _write(path: Path, fields: dict[str, Any]) -> None:
+    arrays: Arrays = {}
+    text = json.dumps({"format": FORMAT, "fields": _without_arrays(fields, "", arrays)})
+    write_arrays(path, arrays | {PLAIN: np.frombuffer(text.encode(), np.uint8)})
+
+
+def _without_arrays(value: Any, name: str, arrays: Arrays) -> Any:
+    """`value` as JSON, with None for each array, which moves into `arrays` under its path."""
+    if isinstance(value, dict):
+        return {
+            key: _without_arrays(entry, f"{name}/{key}".lstrip("/"), arrays) for key, entry in value.items()
+        }
+    if isinstance(value, np.generic):
+        return value.item()
+    if hasattr(value, "shape"):
+        arrays[name] = np.asarray(value)
+        return None
+    return value
+
+
+def _with_arrays(value: Any, name: str, arrays: Arrays) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_arrays(entry, f"{name}/{key}".lstrip("/"), arrays) for key, entry in value.items()}
+    return arrays.get(name) if value is None else value
+
+
+def _arrays(path: Path) -> Arrays:
+    with reading(path), np.load(path, allow_pickle=False) as file:
+        return dict(file)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    arrays = _arrays(path)
+    plain = json.loads(arrays[PLAIN].tobytes())
+    require_format(plain["format"], str(path))
+    fields = _with_arrays(plain["fields"], "", arrays)
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}

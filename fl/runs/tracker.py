@@ -1,0 +1,106 @@
+"""One MLflow run: its folder, what is logged to it, and its status."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock, Timeout
+from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.exceptions import MlflowException
+
+from fl.errors import InputError
+from fl.runs import database
+
+if TYPE_CHECKING:
+    from fl.runs.store import Store
+
+LONGEST_VALUE = 5000
+"""Every MLflow backend holds a tag or a parameter of this length."""
+FAILURE = "failure"
+
+
+class Tracker:
+    """Files are written to `artifacts`. That is the run's own folder, or a copy if there is a server."""
+
+    def __init__(self, store: "Store", run: Run) -> None:
+        self.store, self.run = store, run
+        self.run_id: str = run.info.run_id
+        self.folder = store.runs / self.run_id
+        self.artifacts = self.folder / "artifacts"
+
+    def refresh(self) -> None:
+        self.run = self.store.client.get_run(self.run_id)
+
+    def log(
+        self,
+        params: Mapping[str, Any] | None = None,
+        metrics: Mapping[str, float] | None = None,
+        tags: Mapping[str, Any] | None = None,
+        step: int = 0,
+    ) -> None:
+        self.store.client.log_batch(
+            self.run_id,
+            _finite((key, value, step) for key, value in (metrics or {}).items()),
+            [Param(key, str(value)[:LONGEST_VALUE]) for key, value in (params or {}).items()],
+            [RunTag(key, str(value)[:LONGEST_VALUE]) for key, value in (tags or {}).items()],
+        )
+
+    def log_points(self, points: Iterable[tuple[str, float, int]]) -> None:
+        """Points (key, value, step) of curves."""
+        self.store.client.log_batch(self.run_id, _finite(points))
+
+    def delete_tags(self, keys: Iterable[str]) -> None:
+        for key in self.run.data.tags.keys() & set(keys):
+            self.store.client.delete_tag(self.run_id, key)
+
+    def delete_metrics(self, keys: Iterable[str]) -> None:
+        """A server has no way to do this, and keeps them."""
+        if not self.store.server:
+            database.delete_metrics(self.store.database, self.run_id, keys)
+
+    def download(self) -> None:
+        if self.store.server:
+            self.artifacts.mkdir(parents=True, exist_ok=True)
+            self.store.client.download_artifacts(self.run_id, "", str(self.artifacts))
+
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Keep other processes from this run. The system frees the lock if its holder is killed."""
+        try:
+            self.artifacts.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.folder / "lock").acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"run {self.run_id} is running in another process; stop that one first"
+            ) from None
+        except OSError as error:
+            raise InputError(f"cannot write to {self.folder}: {error.strerror}; check --store") from error
+        with lock:
+            yield
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """The run is RUNNING in the block, and then FINISHED, KILLED or FAILED, with the cause in a tag."""
+        client = self.store.client
+        try:
+            self.artifacts.mkdir(parents=True, exist_ok=True)
+            if self.run.info.status != "RUNNING":
+                client.update_run(self.run_id, status="RUNNING")
+                self.delete_tags([FAILURE])
+            yield
+            if self.store.server:
+                client.log_artifacts(self.run_id, str(self.artifacts))
+        except BaseException as error:
+            # If the store itself is what failed, the first error is the one to report.
+            with contextlib.suppress(MlflowException):
+                self.log(tags={FAILURE: f"{type(error).__name__}: {error}"})
+                client.set_terminated(self.run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
+            raise
+        client.set_terminated(self.run_id)
+
+
+def _finite(points: Iterable[tuple[str, float, int]]) -> list[Metric]:
+    now = int(1000 * time.time())
+    return [Metric(key, float(value), now, int(step)) for key, value, step in points if math.isfinite(value)]

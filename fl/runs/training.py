@@ -1,0 +1,128 @@
+"""`fl.run`: fit, evaluate and record."""
+
+import math
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fl.backend import key_from
+from fl.config import Config
+from fl.config.files import build_config, config_hash, settings_of, with_absolute_paths
+from fl.errors import InputError
+from fl.experiment import prepare
+from fl.inference import checked, run_method
+from fl.metrics import evaluate
+from fl.runs import artifacts
+from fl.runs.provenance import origin
+from fl.runs.request import BUDGETS, Request, budgets_of
+from fl.runs.result import Result, result_of
+from fl.runs.resume import Job, continuation
+from fl.runs.signals import Signals
+from fl.runs.store import Folder, Store, check_name, fresh_name
+from fl.runs.stored import write_dataset, write_posterior
+from fl.runs.tracker import Tracker
+from fl.runs.watcher import Watcher
+
+VERDICT = ("converged", "warnings")
+
+
+def run(
+    config: Config | Mapping[str, Any] | str | os.PathLike | None = None,
+    *,
+    name: str | None = None,
+    store: Folder = None,
+    resume: str | None = None,
+    progress: bool = True,
+) -> Result:
+    """Fit a model and log the run.
+
+    `config` is a `Config`, a TOML file, or a mapping such as {"model.width": 8}. `resume` continues the run
+    with that id or name, or "latest"; `config` may then raise its draws. `progress` reports to a terminal.
+    """
+    given = config if isinstance(config, Config) else settings_of({} if config is None else config)
+    runs = Store(store)
+    if resume is None:
+        check_name(name)
+        job = _new_job(given if isinstance(given, Config) else build_config(given))
+        tracker = runs.start("train", name or _default_name(job.request.config), job.request.tags())
+        with tracker.exclusive():
+            return _carry_out(job, tracker, progress)
+    tracker = Tracker(runs, runs.find(resume))
+    if name not in (None, tracker.run.info.run_name):
+        raise InputError(
+            f"--resume cannot change --name ({tracker.run.info.run_name} in the run); leave it out"
+        )
+    with tracker.exclusive():
+        tracker.refresh()
+        remaining = continuation(tracker, given)
+        return _carry_out(remaining, tracker, progress) if remaining else result_of(tracker)
+
+
+def _new_job(config: Config) -> Job:
+    experiment = prepare(with_absolute_paths(config))
+    dataset = experiment.dataset
+    request = Request(
+        experiment.config, budgets_of(config), dataset.digest(), dataset.source.get("sha256", {})
+    )
+    return Job(request, experiment)
+
+
+def _default_name(config: Config) -> str:
+    data = Path(config.data.file).stem if config.data.file else config.data.teacher
+    return fresh_name(config.model.kind, config.inference.method, "".join(filter(str.isprintable, data)))
+
+
+def _carry_out(job: Job, tracker: Tracker, show: bool) -> Result:
+    try:
+        with Signals() as signals, tracker.running():
+            _open_books(job, tracker)
+            return _fit(job, tracker, Watcher(tracker, signals, job.cost, show))
+    except BaseException as error:
+        where = [] if tracker.store.root == Path.cwd() else ["--store", str(tracker.store.root)]
+        error.add_note("To continue: " + shlex.join(["fl", "train", "--resume", tracker.run_id, *where]))
+        raise
+
+
+def _open_books(job: Job, tracker: Tracker) -> None:
+    """Record what is asked for, and withdraw the verdict on any shorter run."""
+    tags, logged = job.request.tags(), tracker.run.data.params
+    params = {name: value for name, value in job.request.params().items() if name not in logged}
+    tracker.log(params=params, tags=tags | origin())
+    tracker.delete_tags([*VERDICT, *(name for name in BUDGETS if name not in tags)])
+    artifacts.write_config(tracker.artifacts, job.request.config)
+    write_dataset(tracker.artifacts, job.experiment.dataset)
+
+
+def _fit(job: Job, tracker: Tracker, watcher: Watcher) -> Result:
+    config, dataset, method = job.experiment.config, job.experiment.dataset, job.experiment.method
+    with watcher:
+        progress = run_method(method, job.progress, [watcher])
+        posterior = checked(method.finish(progress))
+    folder = tracker.artifacts
+    write_posterior(folder, posterior, dataset.y_units)
+    evaluation = evaluate(posterior, dataset, key_from(config.stream("sampler").spawn(1)[0]))
+    artifacts.write_evaluation(folder, posterior, dataset, evaluation)
+    warnings = tuple(dict.fromkeys((*posterior.warnings, *evaluation.warnings, *job.request.caveats)))
+    try:
+        artifacts.write_figures(folder, posterior, dataset, evaluation)
+    except (ValueError, ArithmeticError) as error:
+        warnings += (f"The figures could not be drawn, but the numbers stand: {error}",)
+    values = evaluation.metrics | {f"cost/{name}": value for name, value in watcher.cost._asdict().items()}
+    metrics = {name: float(value) for name, value in sorted(values.items()) if math.isfinite(value)}
+    artifacts.write_outcome(folder, config_hash(config), metrics, warnings)
+    _close_books(tracker, metrics, warnings, posterior.converged, progress.step)
+    return Result(
+        tracker.run_id, tracker.run.info.run_name, config, dataset, posterior, metrics, warnings, folder
+    )
+
+
+def _close_books(
+    tracker: Tracker, metrics: dict[str, float], warnings: tuple[str, ...], converged: bool, step: int
+) -> None:
+    """A metric's latest value is the one at the highest step, so an extension's replace the earlier ones."""
+    earlier = (key for key in tracker.run.data.metrics if not key.startswith("trace/"))
+    tracker.delete_metrics(key for key in earlier if key not in metrics)
+    tags = {"converged": str(converged).lower()} | ({"warnings": " ".join(warnings)} if warnings else {})
+    tracker.log(metrics=metrics, tags=tags, step=step)
