@@ -1,0 +1,34 @@
+# Each target first sets up .venv from uv.lock. Without uv, it installs one in .tools/.
+PYTHON ?= python3
+UV := $(or $(shell command -v uv),.tools/bin/uv)
+BIN := .venv/bin
+READY := .venv/.ready
+WORKERS ?= 2
+# A file's tests share compiled programs, so each file stays on one worker.
+PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadfile
+
+.PHONY: run test test-slow lint install
+
+run: $(READY)
+	$(BIN)/python train.py --model.width 128 --data.teacher matern32 $(ARGS)
+
+test: $(READY)
+	$(PYTEST) $(ARGS)
+
+test-slow: $(READY)
+	$(PYTEST) -m slow $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+install: $(READY)
+
+$(READY): pyproject.toml uv.lock | $(UV)
+	$(UV) sync --frozen --inexact
+	touch $@
+
+.tools/bin/uv:
+	$(PYTHON) -m venv .tools
+	.tools/bin/python -m pip install --quiet uv
