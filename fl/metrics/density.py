@@ -19,7 +19,7 @@ RANGES = 8
 KEPT = LAGS // 4
 """Higher frequencies are spoilt by aliasing."""
 TAPER = 6.5
-"""The last lag is this many sds out on the normal taper, so the smoothing has an sd of TAPER/π frequencies."""
+"""The last lag is this many sds out on a normal taper, which smooths over an sd of TAPER/π frequencies."""
 
 
 def frequency_grid(extent: float) -> Float[np.ndarray, " frequencies"]:

@@ -8,7 +8,7 @@ from fl.models.network import NetworkModel
 
 
 def prior_mean_kernel(model: Model) -> Kernel | None:
-    """One hidden layer's units are independent, so at any width their mean kernel is the infinite-width one."""
+    """One layer's units are independent, so at any width their mean kernel is the infinite-width one."""
     if not isinstance(model, NetworkModel) or len(model.network.layers) > 1:
         return None
     layer = model.network.layers[0]

@@ -34,6 +34,14 @@ class Batched(NamedTuple):
         groupings = [self, self._by_chain()] if self.chains > 1 else [self]
         return float(np.max([grouping._spread(squared_distance) for grouping in groupings]))
 
+    def stray(self) -> np.ndarray:
+        """One example of the mean's error: half the difference between the two halves of the draws."""
+        if len(self.weights) == 1:
+            return np.zeros_like(self.mean)
+        halves = np.array_split(np.arange(len(self.weights)), 2)
+        first, second = (np.average(self.values[half], axis=0, weights=self.weights[half]) for half in halves)
+        return (first - second) / 2
+
     def _by_chain(self) -> "Batched":
         values = self.values.reshape(self.chains, -1, *self.values.shape[1:])
         weights = self.weights.reshape(self.chains, -1)
@@ -58,7 +66,8 @@ def batched(posterior: Posterior, mean_of: Callable[[np.ndarray], np.ndarray]) -
     """`mean_of(draws)` for each batch of draws. A point estimate or an enumeration is one batch."""
     draws, chains = np.arange(len(posterior)), max(posterior.chains, 1)
     each = min(-(-BATCHES // chains), len(posterior) // chains)
-    batches = [batch for chain in np.split(draws, chains) for batch in np.array_split(chain, each)]
-    batches = [b for b in batches if posterior.weights[b].any()] if is_sample(posterior) else [draws]
+    cuts = [batch for chain in np.split(draws, chains) for batch in np.array_split(chain, each)]
+    batches = [batch for batch in cuts if posterior.weights[batch].any()] if is_sample(posterior) else [draws]
     weights = np.array([posterior.weights[batch].sum() for batch in batches])
-    return Batched(np.array([mean_of(batch) for batch in batches]), weights, posterior.chains)
+    whole_chains = posterior.chains if len(batches) == len(cuts) else 0
+    return Batched(np.array([mean_of(batch) for batch in batches]), weights, whole_chains)

@@ -1,7 +1,7 @@
 """What a kernel is like, told in the same way for the posterior, the prior and the teacher."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,13 +13,13 @@ from fl.kernels import Kernel
 from fl.metrics import density
 from fl.metrics.distances import Gram
 from fl.metrics.grams import without_rows
-from fl.metrics.roughness import Steps, roughness, step_grams
+from fl.metrics.roughness import Steps, roughness, step_grams, step_grams_of_features
 from fl.metrics.spectrum import Spectrum, spectrum_errors, spectrum_metrics
 from fl.metrics.units import unit_frequencies
 from fl.models import FeatureModel
 from fl.models.network import NetworkModel
 
-SURVEY_DRAWS = 500
+SURVEY_DRAWS = 400
 PROFILE_POINTS = 257
 BAND = (0.025, 0.975)
 
@@ -60,18 +60,20 @@ class Survey(NamedTuple):
     density: np.ndarray | None
 
 
-def _look(gram: Callable, ends: Array, line: Array, lags: Array | None) -> tuple[Array, Array, Array | None]:
-    profile = gram(line[len(line) // 2][None], line)[0]
-    return step_grams(gram, ends), profile, None if lags is None else density.lag_rows(gram, lags)
+def _along(gram: Callable, line: Array, lags: Array | None) -> tuple[Array, Array | None]:
+    return gram(line[len(line) // 2][None], line)[0], None if lags is None else density.lag_rows(gram, lags)
 
 
 @jax.jit
-def _look_at_kernel(kernel: Kernel, *sites: Any) -> tuple:
-    return _look(kernel.gram, *sites)
+def _look_at_kernel(kernel: Kernel, ends: Array, line: Array, lags: Array) -> tuple:
+    return step_grams(kernel.gram, ends), *_along(kernel.gram, line, lags)
 
 
-def _look_at_draw(draw: Draw, *sites: Any) -> tuple:
-    return _look(draw.model.gram, *sites)
+def _look_at_draw(draw: Draw, ends: Array, line: Array, lags: Array) -> tuple:
+    model = draw.model
+    if isinstance(model, FeatureModel):  # Finitely many features never make a kernel exactly stationary.
+        return step_grams_of_features(model.features, ends), *_along(model.gram, line, None)
+    return step_grams(model.gram, ends), *_along(model.gram, line, lags)
 
 
 def survey_kernel(kernel: Kernel, sites: Sites) -> Survey:
@@ -84,9 +86,7 @@ def survey_kernel(kernel: Kernel, sites: Sites) -> Survey:
 def survey_draws(posterior: Posterior, sites: Sites) -> tuple[Survey, Float[np.ndarray, "2 line"]]:
     """The survey of the mean kernel, and the band that holds 95% of the draws' profiles."""
     model, kept = posterior.model, without_rows(posterior).thin(SURVEY_DRAWS)
-    # Finitely many features never make a kernel exactly stationary.
-    lags = None if isinstance(model, FeatureModel) else sites.lags
-    each = kept.each(_look_at_draw, sites.steps.ends(), sites.line, lags)
+    each = kept.each(_look_at_draw, sites.steps.ends(), sites.line, sites.lags)
     blocks, profile, rows = jax.tree.map(lambda values: np.tensordot(kept.weights, values, axes=1), each)
     spectral = None if rows is None else density.density_of_rows(rows, sites.extent)
     if isinstance(model, NetworkModel) and len(model.network.layers) == 1:
@@ -109,5 +109,5 @@ def describe(
     if true is not None:
         teacher = Spectrum.of(true)
         metrics |= spectrum_errors(spectrum, teacher, variance)
-        arrays["overlap"] = spectrum.overlaps(teacher)
+        arrays["overlap"] = spectrum.overlaps(teacher, variance)
     return metrics, arrays

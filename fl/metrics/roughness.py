@@ -46,6 +46,15 @@ def step_grams(gram: Callable, ends: Float[Array, "points dim 2 dim"]) -> Float[
     return jax.vmap(jax.vmap(lambda pair: gram(pair, pair)))(ends)
 
 
+def step_grams_of_features(
+    features: Callable, ends: Float[Array, "points dim 2 dim"]
+) -> Float[Array, "points dim 2 2"]:
+    """The same for K = ΦΦᵀ, at half the cost."""
+    phi = features(ends.reshape(-1, ends.shape[-1]))
+    phi = phi.reshape(*ends.shape[:3], phi.shape[-1])
+    return (phi[..., :, None, :] * phi[..., None, :, :]).sum(-1)
+
+
 def _angles(blocks: Blocks) -> Float[np.ndarray, "points dim"]:
     """arccos ρ. A function with no variance crosses nothing."""
     scale = np.sqrt(blocks[..., 0, 0] * blocks[..., 1, 1])

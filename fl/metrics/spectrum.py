@@ -15,13 +15,11 @@ class Spectrum(NamedTuple):
     values: Float[np.ndarray, " probes"]
     """Largest first."""
     vectors: Float[np.ndarray, "probes probes"]
-    """The columns of zero eigenvalues are arbitrary, so they are zeroed."""
 
     @classmethod
     def of(cls, gram: Gram) -> "Spectrum":
         values, vectors = np.linalg.eigh(gram)
-        kept = values > ROUNDING * values[-1]
-        return cls(np.where(kept, values, 0)[::-1], (vectors * kept)[:, ::-1])
+        return cls(np.where(values > ROUNDING * values[-1], values, 0)[::-1], vectors[:, ::-1])
 
     def effective_dimension(self, variance: float) -> float:
         """tr K(K + σ²I)⁻¹."""
@@ -39,9 +37,13 @@ class Spectrum(NamedTuple):
             float(-np.polyfit(np.log(ranks), np.log(self.values[ranks - 1]), 1)[0]) if len(ranks) else np.nan
         )
 
-    def overlaps(self, other: "Spectrum") -> Float[np.ndarray, " probes"]:
-        """‖U_mᵀV_m‖²/m for each m: the mean squared cosine between the spans of the first m eigenvectors."""
-        shared = ((self.vectors.T @ other.vectors) ** 2).cumsum(0).cumsum(1)
+    def overlaps(self, other: "Spectrum", variance: float) -> Float[np.ndarray, " probes"]:
+        """‖U_mᵀV_m‖²/m for each m: the mean squared cosine between the spans of the first m eigenvectors.
+
+        An eigenvector below the noise counts as missing: nothing can be learned along it.
+        """
+        ours, theirs = (spectrum.vectors * (spectrum.values > variance) for spectrum in (self, other))
+        shared = ((ours.T @ theirs) ** 2).cumsum(0).cumsum(1)
         return np.diagonal(shared) / np.arange(1, len(shared) + 1)
 
 
@@ -58,6 +60,6 @@ def spectrum_errors(spectrum: Spectrum, true: Spectrum, variance: float) -> dict
     if len(ranks := true.tail(variance)):
         found["spectrum/tail_ratio"] = float(np.exp(log_ratios[ranks - 1].mean()))
     # Spans of more than half the directions would overlap whatever the kernels.
-    if size := int(min(np.nan_to_num(true.effective_dimension(variance)) + 0.5, len(true.values) // 2)):
-        found["spectrum/overlap"] = float(spectrum.overlaps(true)[size - 1])
+    if size := min(int(np.sum(true.values > variance)), len(true.values) // 2):
+        found["spectrum/overlap"] = float(spectrum.overlaps(true, variance)[size - 1])
     return found

@@ -57,6 +57,6 @@ def frequency_figure(dataset: Dataset, evaluation: Evaluation) -> Figure:
     _histograms(axes[0, 0], evaluation, scale)
     label(axes[0, 0], "Frequencies of the units", x=name, y="density")
     _ranks(axes[0, 1], evaluation, scale)
-    label(axes[0, 1], "The units of one draw, highest first", x="rank", y=name)
+    label(axes[0, 1], "Each draw's units, highest first", x="rank", y=name)
     legend(figure)
     return figure

@@ -9,10 +9,10 @@ from matplotlib.ticker import MaxNLocator
 
 from fl.data.dataset import Dataset
 from fl.metrics import Evaluation
-from fl.plots.style import GREY, LINES, PREFIXES, label, legend, log_axis, panels, plain
+from fl.plots.style import BLUE, GREY, LINES, PREFIXES, label, legend, log_axis, panels, plain
 
 LOCAL_BINS = 12
-DENSITY_DECADES = 8
+DENSITY_DECADES = 7
 
 
 def _each(evaluation: Evaluation, name: str) -> Iterator[tuple[str, np.ndarray]]:
@@ -24,7 +24,7 @@ def _each(evaluation: Evaluation, name: str) -> Iterator[tuple[str, np.ndarray]]
 
 def profile_figure(dataset: Dataset, evaluation: Evaluation) -> Figure:
     """The covariance of each point on a line with the line's centre."""
-    figure, axes = panels(1, 1, 5.8, 3.6)
+    figure, axes = panels(1, 1, 6.5, 3.8)
     ax, x = axes[0, 0], evaluation.arrays["profile_x"][:, 0]
     for who, profile in _each(evaluation, "profile"):
         ax.plot(x, profile, **LINES[who], label=who)
@@ -32,11 +32,13 @@ def profile_figure(dataset: Dataset, evaluation: Evaluation) -> Figure:
     low, high = ax.get_ylim()
     for who, band in _each(evaluation, "profile_band"):
         if np.ptp(band, axis=0).max() > 1e-9 * np.abs(band).max():
-            alpha = 0.25 if who == "posterior" else 0.15
-            ax.fill_between(
-                x, *band, color=LINES[who]["color"], alpha=alpha, lw=0, label=f"95% of {who} draws"
-            )
-            if who == "posterior":  # A vague prior's band would squash the rest.
+            if (
+                who == "prior"
+            ):  # Only an outline, and no say in the limits: a vague prior would squash the rest.
+                outline = LINES[who] | {"linewidth": 0.6}
+                ax.plot(x, band.T, **outline, label=["95% of prior draws", "_"])
+            else:
+                ax.fill_between(x, *band, color=BLUE, alpha=0.2, linewidth=0, label="95% of posterior draws")
                 low, high = min(low, band.min()), max(high, band.max())
     margin = 0.08 * (high - low)
     ax.set(xlim=(x[0], x[-1]), ylim=(low - margin, high + margin))
@@ -44,7 +46,7 @@ def profile_figure(dataset: Dataset, evaluation: Evaluation) -> Figure:
     name = plain(dataset.inputs[0])
     title = "Kernel profile" + (", other inputs at their midpoints" if len(dataset.inputs) > 1 else "")
     label(ax, title, x=name, y=f"k({x[len(x) // 2]:.4g}, {name})")
-    legend(figure)
+    legend(figure, columns=3)
     return figure
 
 
@@ -56,8 +58,10 @@ def spectrum_axes(ax: Axes, spectra: list[np.ndarray], variance: float) -> None:
     ax.set_ylim(max(1e-4 * variance, min(least, variance or top) / 3), 3 * top)
     log_axis(ax.yaxis)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    shown = max(np.sum(values > 1e-4 * variance) for values in spectra)
-    ax.set_xlim(0, min(1.1 * shown + 2, len(spectra[0]) + 1))
+    shown = max(
+        min(1.1 * np.sum(values > 1e-4 * variance), 2 * np.sum(values > variance)) for values in spectra
+    )
+    ax.set_xlim(0, min(shown + 2, len(spectra[0]) + 1))
     label(ax, "Eigenvalues of the mean Gram", x="rank")
 
 
@@ -88,8 +92,9 @@ def _density(ax: Axes, dataset: Dataset, evaluation: Evaluation) -> None:
     for who, density in densities.items():
         ax.plot(omega, scale * density, **LINES[who], label=who)
     bottom = top * 10.0**-DENSITY_DECADES
-    last = np.flatnonzero(scale * np.max(list(densities.values()), axis=0) > bottom)[-1]
-    ax.set(xlim=(0, min(1.1 * omega[last], omega[-1])), ylim=(bottom, 3 * top))
+    reaches = [omega[scale * density > bottom].max(initial=omega[8]) for density in densities.values()]
+    # A rough teacher's tail goes on for ever, so the first curve, the posterior's, sets the limit.
+    ax.set(xlim=(0, min(1.1 * max(reaches), 2.5 * reaches[0], omega[-1])), ylim=(bottom, 3 * top))
     log_axis(ax.yaxis)
     label(ax, "Spectral density", x=f"angular frequency along {plain(dataset.inputs[0])}")
 
@@ -100,8 +105,10 @@ def _lengthscale(ax: Axes, dataset: Dataset, evaluation: Evaluation) -> None:
     for who, local in _each(evaluation, "lengthscale"):
         shown.append([dataset.x_units.scale[0] / np.mean(1 / local[group, 0]) for group in groups])
         ax.plot([x[group].mean() for group in groups], shown[-1], **LINES[who], label=who)
-    ax.set_ylim(np.min(shown) / 1.5, np.max(shown) * 1.5)
-    log_axis(ax.yaxis)
+    wide = np.max(shown) > 10 * np.min(shown)
+    ax.set_ylim(np.min(shown) / 1.5 if wide else 0, np.max(shown) * 1.3)
+    if wide:
+        log_axis(ax.yaxis)
     label(ax, "Effective lengthscale", x=plain(dataset.inputs[0]))
 
 

@@ -1,5 +1,7 @@
 """One look for every figure, set on each axes so that matplotlib's global settings stay the user's."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -17,27 +19,28 @@ LINES: dict[str, dict] = {
 PREFIXES = {"posterior": "", "prior": "prior/", "teacher": "true/"}
 """Whose metrics and arrays carry which prefix."""
 SMALL, NORMAL = 8, 9.5
-LONGEST_NAME = 40
 
 
-def plain(text: str) -> str:
+def plain(text: str, most: int = 40) -> str:
     """A user's text as a label: on one line, not too long, and never read as mathematics."""
     text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
-    text = text if len(text) <= LONGEST_NAME else text[: LONGEST_NAME - 1] + "…"
+    text = text if len(text) <= most else text[: most - 1] + "…"
     return text.replace("$", r"\$")
 
 
-def panels(
-    rows: int, columns: int, width: float, height: float, **options: object
-) -> tuple[Figure, np.ndarray]:
-    """A figure with a (rows, columns) array of axes, each about `width` by `height` inches."""
-    figure = Figure(figsize=(columns * width, rows * height), dpi=150, layout="constrained")
-    axes = figure.subplots(rows, columns, squeeze=False, **options)  # type: ignore[call-overload]
+def styled(axes: np.ndarray) -> np.ndarray:
     for ax in axes.flat:
         ax.spines[["top", "right"]].set_visible(False)
         ax.tick_params(labelsize=SMALL, length=2.5)
-        ax.tick_params(which="minor", labelsize=SMALL, length=1.5)
-    return figure, axes
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.get_offset_text().set_fontsize(SMALL)
+    return axes
+
+
+def panels(rows: int, columns: int, width: float, height: float, **options: Any) -> tuple[Figure, np.ndarray]:
+    """A figure with a (rows, columns) array of axes, each about `width` by `height` inches."""
+    figure = Figure(figsize=(columns * width, rows * height), dpi=150, layout="constrained")
+    return figure, styled(figure.subplots(rows, columns, squeeze=False, **options))
 
 
 def spaced(count: int, most: int) -> slice:
@@ -53,11 +56,13 @@ def _power(value: float, _: int) -> str:
     return power if digit == "1" else f"{digit}×{power}"
 
 
-def log_axis(axis: Axis) -> None:
-    """A logarithmic scale over the present limits, labelled in plain text, which draws far faster than mathtext."""
+def log_axis(axis: Axis, most: int = 7) -> None:
+    """A log scale over the present limits. Its labels are plain text, which draws faster than mathtext."""
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
     low, high = axis.get_view_interval()
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=8))
+    axis.set_major_locator(
+        LogLocator(subs=(1, 2, 5) if 3 * np.log10(high / low) < most else (1,), numticks=most)
+    )
     axis.set_major_formatter(FuncFormatter(_power))
     axis.set_minor_locator(NullLocator())
 

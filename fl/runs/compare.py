@@ -1,0 +1,174 @@
+"""Compare finished runs with a reference run, and log the comparison as a run of its own."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from flax import nnx
+from threadpoolctl import threadpool_limits
+
+from fl.backend import key_from
+from fl.config.files import flag, settings_of
+from fl.errors import InputError
+from fl.metrics.comparison import Summary, distances, monte_carlo_distances
+from fl.metrics.evaluation import noise_variance, prior_of
+from fl.metrics.limit import prior_mean_kernel
+from fl.metrics.montecarlo import Batched
+from fl.models.latent import Frozen
+from fl.plots.comparison import Column, comparison_figure
+from fl.runs.result import Result, result_of
+from fl.runs.store import Folder, Store, check_name
+from fl.runs.tracker import Tracker
+
+EXACT_METHODS = ("exact", "hmc", "nuts", "smc")
+COPIED = {
+    "log_lik": "y/log_lik",
+    "rmse": "y/rmse",
+    "cpu_seconds": "cost/cpu_seconds",
+    "wall_seconds": "cost/wall_seconds",
+}
+"""The keys of a row that repeat the run's own metrics."""
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """An undefined number is None."""
+
+    run_id: str
+    """Of the comparison itself."""
+    artifacts: Path
+    reference: Row = field(repr=False)
+    monte_carlo_error: Row = field(repr=False)
+    """How far chance alone puts the reference from its limit, in each distance."""
+    prior: Row = field(repr=False)
+    """The distances of the reference's prior."""
+    rows: list[Row]
+    """One for each compared run, in the order given."""
+    warnings: tuple[str, ...]
+
+
+def _changes(run: Result, reference: Result, sections: tuple[str, ...]) -> str:
+    ours, theirs = settings_of(run.config), settings_of(reference.config)
+    names = (name for name in ours if name.startswith(sections) and ours[name] != theirs[name])
+    return ", ".join(
+        f"{flag(name)} {json.dumps(ours[name])} against {json.dumps(theirs[name])}" for name in names
+    )
+
+
+def _require_same_data(run: Result, reference: Result) -> None:
+    if run.dataset.digest() != reference.dataset.digest():
+        cause = _changes(run, reference, ("data.", "seed")) or "the same options gave other rows"
+        raise InputError(
+            f"runs {run.name!r} and {reference.name!r} were fitted to different data ({cause}); "
+            "compare runs with the same --data options and --seed, and vary --seeds.sampler for a second run"
+        )
+
+
+def _model_difference(run: Result, reference: Result) -> str:
+    if changes := _changes(run, reference, ("model.",)):
+        return changes
+    ours, theirs = (jax.tree.leaves(nnx.state(r.posterior.model, Frozen)) for r in (run, reference))
+    return "" if all(map(np.array_equal, ours, theirs)) else "other frozen features, from --seeds.features"
+
+
+def _caveats(reference: Result, runs: Sequence[Result]) -> Iterator[str]:
+    if (method := reference.config.inference.method) not in EXACT_METHODS:
+        yield f"The reference {reference.name!r} is not exact, as it used {method}. Name an exact run first."
+    if not reference.posterior.converged:
+        yield f"The reference {reference.name!r} has not converged, so its error may be larger than shown."
+    for run in runs:
+        if difference := _model_difference(run, reference):
+            yield (
+                f"The model of {run.name!r} differs from the reference's ({difference}), "
+                "so its distances measure the models as well as the methods."
+            )
+        if not run.posterior.converged:
+            yield f"{run.name!r} has not converged, so a longer run may come closer."
+
+
+def _defined(numbers: dict[str, float]) -> Row:
+    return {name: float(value) if np.isfinite(value) else None for name, value in numbers.items()}
+
+
+def _row(run: Result, summary: Summary, reference: Result, target: Summary, variance: float) -> Row:
+    return {
+        "run_id": run.run_id,
+        "name": run.name,
+        "method": run.config.inference.method,
+        **({} if summary is target else _defined(distances(summary, target, variance))),
+        **_defined({"gram_mc_error": monte_carlo_distances(summary, variance)["gram_distance"]}),
+        **{key: run.metrics.get(metric) for key, metric in COPIED.items()},
+        "converged": run.posterior.converged,
+        "same_model": not _model_difference(run, reference),
+    }
+
+
+def _prior_column(reference: Result, target: Summary, variance: float) -> Column:
+    dataset = reference.dataset
+    before = prior_of(reference.posterior, dataset, key_from(reference.config.stream("sampler").spawn(1)[0]))
+    summary = Summary.of(before, dataset)
+    if (kernel := prior_mean_kernel(before.model)) is not None:
+        summary = summary._replace(gram=Batched.exact(np.asarray(kernel(dataset.probes, dataset.probes))))
+    scores = {key: reference.metrics.get(f"prior/{COPIED[key]}") for key in ("log_lik", "rmse")}
+    return Column("the prior", before, summary, _defined(distances(summary, target, variance)) | scores)
+
+
+def _log(tracker: Tracker, comparison: Comparison) -> None:
+    runs = {f"run_{number}": row for number, row in enumerate(comparison.rows, 1)}
+    rows = {"reference": comparison.reference, "monte_carlo_error": comparison.monte_carlo_error}
+    rows |= runs | {"prior": comparison.prior}
+    table = pd.DataFrame(rows.values(), index=list(rows), columns=list(comparison.rows[0]))
+    # A spreadsheet takes a cell that starts like this for a formula, unless an apostrophe comes first.
+    table["name"] = table["name"].str.replace(r"^(\s*[=+\-@])", r"'\1", regex=True)
+    table.to_csv(tracker.artifacts / "comparison.csv", index_label="row")
+    tracker.log(
+        params={role: row["run_id"] for role, row in rows.items() if "run_id" in row},
+        metrics={
+            f"{role}/{k}": v for role, row in rows.items() for k, v in row.items() if isinstance(v, float)
+        },
+        tags={"warnings": " ".join(comparison.warnings)} if comparison.warnings else {},
+    )
+
+
+def compare(reference: str, *runs: str, name: str | None = None, store: Folder = None) -> Comparison:
+    """How far each run is from `reference`, which should be exact. Each is an id, a name or "latest"."""
+    if not runs:
+        raise InputError("a comparison needs a reference run and at least one other")
+    check_name(name)
+    logs = Store(store)
+    first, *others = results = [result_of(Tracker(logs, logs.find(run))) for run in (reference, *runs)]
+    for run in others:
+        _require_same_data(run, first)
+    with threadpool_limits(1):
+        summaries = [Summary.of(run.posterior, first.dataset) for run in results]
+        target = summaries[0]
+        variance = noise_variance(first.posterior, first.dataset, target.gram.mean)
+        columns = [
+            Column(run.name, run.posterior, summary, _row(run, summary, first, target, variance))
+            for run, summary in zip(results, summaries, strict=True)
+        ]
+        columns.append(_prior_column(first, target, variance))
+        errors = _defined(monte_carlo_distances(target, variance))
+        figure = comparison_figure(columns, errors, first.dataset, variance)
+    own, *rows, before = (column.numbers for column in columns)
+    tracker = logs.start("compare", name)
+    comparison = Comparison(
+        tracker.run_id,
+        tracker.artifacts,
+        own,
+        errors,
+        before,
+        rows,
+        tuple(dict.fromkeys(_caveats(first, others))),
+    )
+    with tracker.running():
+        _log(tracker, comparison)
+        figure.savefig(tracker.artifacts / "comparison.png")
+    return comparison
