@@ -16,7 +16,7 @@ NO_NUMBER = MISSING | {"none", "-", "--", "–", "—", "."}
 """Missing among numbers and dates. Among labels, "none" and "-" are labels."""
 
 _PLAIN = {
-    mark: re.compile(rf"[+-]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][+-]?\d+)?", re.ASCII) for mark in (".", ",")
+    mark: re.compile(rf"[+-]?(\d+([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?", re.ASCII) for mark in (".", ",")
 }
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other} '’]\d{{3}})+([{mark}]\d*)?", re.ASCII)

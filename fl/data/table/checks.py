@@ -47,6 +47,9 @@ def doubts(train: Values, test: Values, names: Sequence[str]) -> list[str]:
                 )
     if constant := [name for name, values in zip(names, train.T, strict=True) if np.ptp(values) == 0]:
         notes.append(f"Constant over the training rows: {listed(constant)}.")
+    lone = [name for name, v in zip(names, train.T, strict=True) if "=" in name and v.sum() == v.max() == 1]
+    if lone:
+        notes.append(f"Categories with a single training row, which may be misspelt: {listed(lone)}.")
     seen = {row.tobytes() for row in train}
     if copies := sum(row.tobytes() in seen for row in test):
         notes.append(f"Test rows that repeat a training row, and so flatter the test scores: {copies}.")

@@ -142,4 +142,5 @@ class Reader:
 
 def likeness(level: str) -> str:
     """What two spellings of one label have in common."""
-    return unicodedata.normalize("NFKC", level).casefold().rstrip(".")
+    visible = "".join(filter(str.isprintable, level))
+    return unicodedata.normalize("NFKC", visible).casefold().rstrip(".")

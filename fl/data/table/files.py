@@ -82,11 +82,12 @@ def _workbook(content: bytes, path: str, options: ReadingOptions) -> Grid:
             if options.sheet in (None, sheet.title):
                 # Some programs state a wrong size, and the reader would stop there.
                 sheet.reset_dimensions()
-                rows = _rows(sheet.iter_rows(values_only=True), options)
-                sheets[sheet.title] = [row for row in rows if any(cell != "" for cell in row.cells)]
+                sheets[sheet.title] = _rows(sheet.iter_rows(values_only=True), options)
     if not sheets:
         raise InputError(f"{path} has no such sheet; give --data.sheet one of {listed(book.sheetnames)}")
-    filled = [title for title, rows in sheets.items() if rows] or [next(iter(sheets))]
+    filled = [title for title, rows in sheets.items() if any(row.filled for row in rows)] or [
+        next(iter(sheets))
+    ]
     numeric = [t for t in filled if sum(any(map(is_number, row.cells)) for row in sheets[t][:SAMPLE]) > 1]
     title, *others = numeric or filled
     if others:
@@ -95,7 +96,10 @@ def _workbook(content: bytes, path: str, options: ReadingOptions) -> Grid:
         )
     width = max((len(row.cells) for row in sheets[title]), default=0)
     rows = [Row(line, cells + [""] * (width - len(cells))) for line, cells, _ in sheets[title]]
-    return Grid(rows, notes=(f"Read the sheet {shown(title)}.",) if len(filled) > 1 else ())
+    notes = (f"Read the sheet {shown(title)}.",) if len(filled) > 1 else ()
+    return Grid(
+        [row for row in rows if row.filled], blanks=[row for row in rows if not row.filled], notes=notes
+    )
 
 
 def _parquet(content: bytes, path: str, options: ReadingOptions) -> Grid:

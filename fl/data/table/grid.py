@@ -14,6 +14,10 @@ class Row(NamedTuple):
     quoted: bool = False
     """The line starts with a quotation mark."""
 
+    @property
+    def filled(self) -> int:
+        return sum(cell != "" for cell in self.cells)
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -21,6 +25,7 @@ class Grid:
 
     rows: list[Row]
     comments: list[Row] = field(default_factory=list)
+    blanks: list[Row] = field(default_factory=list)
     names: list[str] | None = None
     """Where the format itself names the columns."""
     arrays: dict[str, list[int]] = field(default_factory=dict)
@@ -37,6 +42,8 @@ class Table:
     columns: list[list[Cell]]
     lines: list[int]
     """Each row's line in the file, from 1."""
+    blanks: list[int]
+    """The lines of rows whose cells are all empty."""
     arrays: dict[str, list[int]]
     notes: tuple[str, ...]
     skippable: bool = True

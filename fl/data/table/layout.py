@@ -42,7 +42,10 @@ def lay_out(grid: Grid, path: str, sha256: str, options: ReadingOptions, skippab
             )
     columns = [[row.cells[column] for row in body] for column in range(width)]
     lines = [row.line for row in body]
-    return Table(path, sha256, header, columns, lines, grid.arrays, tuple(notes), skippable)
+    # In a table of one column, an empty line is a row without its value.
+    inside = range(max((row.line for row in grid.rows[: -len(body)]), default=0) + 1, lines[-1])
+    blanks = [row.line for row in grid.blanks if row.line in inside and max(len(row.cells), 1) >= width]
+    return Table(path, sha256, header, columns, lines, blanks, grid.arrays, tuple(notes), skippable)
 
 
 def _is_value(cell: Cell) -> bool:
@@ -55,10 +58,6 @@ def _is_word(cell: Cell) -> bool:
 
 def _is_row(row: Row, width: int) -> bool:
     return len(row.cells) == width and any(map(is_number, row.cells))
-
-
-def _filled(row: Row) -> int:
-    return sum(cell != "" for cell in row.cells)
 
 
 def _find_header(grid: Grid, width: int, path: str, mode: str) -> tuple[Row | None, int]:
@@ -75,7 +74,7 @@ def _find_header(grid: Grid, width: int, path: str, mode: str) -> tuple[Row | No
         return sum(_is_value(row.cells[column]) for column in valued if column < len(row.cells))
 
     def is_title(row: Row) -> bool:
-        return width > 1 and _filled(row) == 1 and _is_word(row.cells[0]) and not values(row)
+        return width > 1 and row.filled == 1 and _is_word(row.cells[0]) and not values(row)
 
     titles = sum(1 for _ in itertools.takewhile(is_title, rows[:-1]))
     if mode == "none":
@@ -85,18 +84,20 @@ def _find_header(grid: Grid, width: int, path: str, mode: str) -> tuple[Row | No
     above = [i for i in range(titles, first) if any(map(_is_word, rows[i].cells))]
     if mode == "auto":
         above = [i for i in above if not values(rows[i])]
-    elif first < len(rows) and all(2 * _filled(rows[i]) <= _filled(rows[first]) for i in above):
-        above = above if mode != "names" and above else [first]
+    elif mode == "names" and first < len(rows):
+        above = [i for i in above if 2 * rows[i].filled > rows[first].filled] or [first]
     if above:
         # Of rows as wide as the table the fullest is the header, since titles and group names have gaps.
         wide = [i for i in above if len(rows[i].cells) == width]
-        best = max(wide, key=lambda i: _filled(rows[i])) if wide else above[-1]
+        best = max(wide, key=lambda i: rows[i].filled) if wide else above[-1]
         return rows[best], best + 1
     # NumPy and gnuplot write the header as a comment.
     for comment in grid.comments:
         if comment.line == rows[titles].line - 1 and len(comment.cells) == width and not values(comment):
             return comment, titles
     if _counts_up(rows[titles].cells) and not any(map(_counts_up, sample[1:][-5:])):
+        if mode != "auto":
+            return rows[titles], titles + 1
         raise InputError(
             f"{path}, line {rows[titles].line}: {listed(rows[titles].cells, 4)} could be names or data; "
             "say which with --data.header names or --data.header none"

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from fl.config.table import TableOptions
@@ -79,10 +80,8 @@ def describe(reader: Reader, place: int, categorical: bool = False) -> Column:
     if _mostly(cells.resembles_number, list(present.values())):
         for row, cell in present.items():
             if reader.number(cell) is None:
-                hint = (
-                    "" if cells.is_number(cell) else f"; if the column holds categories, say {as_categories}"
-                )
-                raise InputError(f"{reader.not_a_number(row, place)}{hint}")
+                hint = f"; for categories, say {as_categories}; to drop the column, see --data.inputs"
+                raise InputError(f"{reader.not_a_number(row, place)}{'' if cells.is_number(cell) else hint}")
         return Column(name)
     levels = _levels(reader, place, cells.MISSING)
     if len(levels) > MAX_LEVELS or _are_identifiers(list(present.values())):
@@ -91,7 +90,8 @@ def describe(reader: Reader, place: int, categorical: bool = False) -> Column:
             f"leave it out of --data.inputs, or give each a column of its own with {as_categories}"
         )
     spellings: dict[str, str] = {}
-    for row, cell in present.items():
+    counts = Counter(present.values())
+    for row, cell in sorted(present.items(), key=lambda entry: -counts[entry[1]]):
         if (first := spellings.setdefault(likeness(label(cell)), label(cell))) != label(cell):
             raise InputError(
                 f"{table.at(row, place)} looks like another spelling of {shown(first)}; "

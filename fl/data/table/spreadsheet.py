@@ -1,4 +1,8 @@
-"""Cells for a CSV file that a spreadsheet may open."""
+"""CSV that is safe to open in a spreadsheet."""
+
+import csv
+import io
+from collections.abc import Sequence
 
 from fl.data.table.cells import Cell, is_number, label
 
@@ -8,3 +12,10 @@ def as_text(cell: Cell) -> str:
     text = cell if isinstance(cell, str) else label(cell)
     formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
     return f"'{text}" if formula and not is_number(text) else text
+
+
+def to_csv(columns: Sequence[tuple[str, Sequence[Cell]]]) -> bytes:
+    text = io.StringIO()
+    rows = zip(*([name, *cells] for name, cells in columns), strict=True)
+    csv.writer(text, lineterminator="\n").writerows(map(as_text, row) for row in rows)
+    return text.getvalue().encode()

@@ -36,11 +36,12 @@ def read_text(content: bytes, path: str, options: ReadingOptions) -> Grid:
     except csv.Error as error:
         raise InputError(f"{path}, {error}; mend the quotation marks, or see --data.separator") from None
     bare = ((number, line.lstrip().lstrip("#").replace('"', "")) for number, line in comments)
-    return Grid(rows, [row for line in bare for row in _rows([line], separator, [])])
+    remarks = [row for line in bare for row in _rows([line], separator, [])]
+    return Grid([row for row in rows if row.filled], remarks, [row for row in rows if not row.filled])
 
 
 def _rows(lines: Iterable[Line], separator: str, comments: list[Line]) -> Iterator[Row]:
-    """The rows that hold anything. Comments are set aside unparsed, since their quotes need not pair up."""
+    """Comments are set aside unparsed, since their quotes need not pair up."""
     record: list[Line] = []
 
     def feed() -> Iterator[str]:
@@ -55,8 +56,7 @@ def _rows(lines: Iterable[Line], separator: str, comments: list[Line]) -> Iterat
         for fields in csv.reader(feed(), delimiter=separator, skipinitialspace=True, strict=True):
             (number, line), cells = record[0], [tidy(field) for field in fields]
             record.clear()
-            if any(cells):
-                yield Row(number, cells, quoted=line.startswith('"'))
+            yield Row(number, cells, quoted=line.startswith('"'))
     except csv.Error as error:
         raise csv.Error(f"line {record[0][0]}: {error}") from None
 
@@ -67,7 +67,7 @@ def _separator(lines: list[Line]) -> str:
     for name, separator in SEPARATORS.items():
         rows: list[Row] = []
         with contextlib.suppress(csv.Error):  # The rows before a broken quotation still tell.
-            rows.extend(itertools.islice(_rows(lines, separator, []), SAMPLE))
+            rows.extend(itertools.islice((row for row in _rows(lines, separator, []) if row.filled), SAMPLE))
         widths = Counter(len(row.cells) for row in reversed(rows))
         width, count = widths.most_common(1)[0] if rows else (0, 0)
         numbers = any(is_number(cell) for row in rows if len(row.cells) == width for cell in row.cells)

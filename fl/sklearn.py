@@ -1,0 +1,155 @@
+"""fl's models as a scikit-learn regressor. Nothing is tracked, and nothing is written to a store."""
+
+import numbers
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fl import draws, inference
+from fl.config import Config
+from fl.config.files import build_config, settings_of
+from fl.data.dataset import MAX_PROBES, Dataset, Units
+from fl.data.table.load import standard_units
+from fl.errors import InputError
+from fl.experiment import prepare
+
+__all__ = ["Regressor"]
+
+SECTIONS = {
+    "model": (
+        "kind",
+        "width",
+        "depth",
+        "activation",
+        "kernel",
+        "lengthscale",
+        "variance",
+        "noise",
+        "learn",
+        "ard",
+    ),
+    "inference": ("method", "chains", "warmup", "draws"),
+}
+BLOCK = 1024
+"""Rows per prediction. A large prediction is thinned, and a row's result must not depend on the others."""
+
+
+class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """Bayesian regression with a learned kernel.
+
+    Each parameter is the `--model.*` or `--inference.*` flag of that name, and None is its default on a
+    table. `options` sets any other by dotted name, as in `{"model.output_bias": True}`.
+
+    After `fit`, `config_` has every default resolved, `posterior_` holds the draws in standardised units,
+    and `metrics_` has the method's diagnostics. Several targets share one kernel.
+    """
+
+    def __init__(
+        self,
+        kind: str | None = None,
+        *,
+        width: int | None = None,
+        depth: int | None = None,
+        activation: str | None = None,
+        kernel: str | None = None,
+        lengthscale: float | None = None,
+        variance: float | None = None,
+        noise: float | None = None,
+        learn: Sequence[str] | None = None,
+        ard: bool | None = None,
+        method: str | None = None,
+        chains: int | None = None,
+        warmup: int | None = None,
+        draws: int | None = None,
+        standardize: bool = True,
+        options: Mapping[str, Any] | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.kind = kind
+        self.width = width
+        self.depth = depth
+        self.activation = activation
+        self.kernel = kernel
+        self.lengthscale = lengthscale
+        self.variance = variance
+        self.noise = noise
+        self.learn = learn
+        self.ard = ard
+        self.method = method
+        self.chains = chains
+        self.warmup = warmup
+        self.draws = draws
+        self.standardize = standardize
+        self.options = options
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        config = self._config()
+        x, targets = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
+        if not isinstance(targets, np.ndarray):
+            raise InputError("y is sparse; pass y.toarray()")
+        experiment = prepare(config, self._dataset(x, targets.astype(float).reshape(len(x), -1)))
+        self.posterior_ = inference.fit(experiment.method)
+        self.config_, self.dataset_ = experiment.config, experiment.dataset
+        self.metrics_ = dict(self.posterior_.metrics)
+        self._target_shape = targets.shape[1:]
+        for warning in self.posterior_.warnings:
+            warnings.warn(
+                warning, UserWarning if self.posterior_.converged else ConvergenceWarning, stacklevel=2
+            )
+        return self
+
+    def predict(self, X: ArrayLike, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+        """The predictive mean and, if asked for, the sd of a new observation, noise included."""
+        x, units = self._inputs(X), self.dataset_.y_units
+        blocks = (self.posterior_.predict(x[start : start + BLOCK]) for start in range(0, len(x), BLOCK))
+        mean, sd = np.concatenate([(block.mean, block.sd_y) for block in blocks], axis=1)
+        mean, sd = (v.reshape(len(x), *self._target_shape) for v in (units.to_user(mean), units.scale * sd))
+        return (mean, sd) if return_std else mean
+
+    def gram(self, X: ArrayLike, Z: ArrayLike | None = None) -> Float[np.ndarray, "rows points"]:
+        """The posterior mean of K(X, Z), in units of the standardised target."""
+        x = self._inputs(X)
+        return self.posterior_.gram(x, None if Z is None else self._inputs(Z))
+
+    def to_arviz(self, weights: bool = False) -> Any:
+        """The draws; see `fl.draws.to_arviz`. The probes are the first training rows."""
+        check_is_fitted(self, "posterior_")
+        return draws.to_arviz(self.posterior_, self.dataset_, weights)
+
+    def _inputs(self, X: ArrayLike) -> Float[np.ndarray, "rows dim"]:
+        check_is_fitted(self, "posterior_")
+        return self.dataset_.x_units.to_model(validate_data(self, X, dtype=np.float64, reset=False))
+
+    def _config(self) -> Config:
+        named = {
+            f"{section}.{name}": getattr(self, name) for section, names in SECTIONS.items() for name in names
+        }
+        given = settings_of({name: value for name, value in named.items() if value is not None})
+        others = settings_of(self.options or {})
+        for name in others:
+            if name in given or not name.startswith(("model.", "inference.", "seeds.")):
+                raise InputError(f"{name} is set by the regressor's own arguments; take it out of `options`")
+        seed = self.random_state
+        if not isinstance(seed, numbers.Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        # Naming a file selects the defaults for real data. It is never opened.
+        data = {"data.file": "<arrays>", "data.standardize": self.standardize}
+        return build_config(given | others | data | {"seed": int(seed)})
+
+    def _dataset(self, x: Float[np.ndarray, "rows dim"], y: Float[np.ndarray, "rows tasks"]) -> Dataset:
+        x_units, y_units = (
+            standard_units(v) if self.standardize else Units.identity(v.shape[1]) for v in (x, y)
+        )
+        x, y = x_units.to_model(x), y_units.to_model(y)
+        inputs = getattr(self, "feature_names_in_", [f"x{i}" for i in range(x.shape[1])])
+        targets = tuple(f"y{i}" for i in range(y.shape[1]))
+        return Dataset(x, y, x[:0], y[:0], x[:MAX_PROBES], x_units, y_units, tuple(inputs), targets)

@@ -1,0 +1,27 @@
+import pytest
+
+from fl.config.table import ReadingOptions
+from fl.data.table.new_rows import read_new_rows
+from fl.errors import InputError
+
+
+def test_a_files_own_options_carry_over_only_to_that_file(write, load):
+    options = {"skip_lines": (2,), "decimal": ",", "missing": ("-1",)}
+    file = write("x;y\nm;kg\n1.500;2\n2,5;7\n4;1\n")
+    dataset, trained = load(file, **options), ReadingOptions(**options)
+    assert read_new_rows(file, dataset, trained, ReadingOptions()).values.tolist() == [[1500], [2.5], [4]]
+    other = read_new_rows(write("x\n2.000\n\n-1\n3\n", "new.csv"), dataset, trained, ReadingOptions())
+    assert other.values[other.complete].tolist() == [[2000], [3]] and other.table.blanks == [3]
+
+
+def test_files_without_headers_match_in_full_or_by_their_inputs(write, load):
+    dataset = load(write("5,0.5,7,9\n3,1.5,2,4\n"), target=("1",), inputs=("4", "2"))
+
+    def values(text):
+        return read_new_rows(
+            write(text, "new.csv"), dataset, ReadingOptions(), ReadingOptions()
+        ).values.tolist()
+
+    assert values("0,2.5,0,8\n") == values("2.5,8\n") == [[8, 2.5]]
+    with pytest.raises(InputError, match="3 columns and no header"):
+        values("2.5,0,8\n")
