@@ -26,6 +26,7 @@ def prepare(config: Config, dataset: Dataset | None = None) -> Experiment:
     dataset = dataset or load_dataset(config)
     config = replace(config, model=resolve_model(config))
     model = build_model(config.model, dataset.x_train.shape[1], config.stream("features"))
+    model.check_rows(dataset.x_train, dataset.y_train)
     problem = Problem(model, *jax.device_put((dataset.x_train, dataset.y_train, dataset.probes)))
     method = build_method(problem, config.inference, config.stream("sampler"))
     return Experiment(replace(config, inference=method.config), dataset, method)

@@ -58,6 +58,8 @@ class HyperOptions:
     variance_prior: Prior = field(default_factory=Prior)
     noise_prior: Prior = field(default_factory=Prior)
     smoothness_prior: Prior = field(default_factory=Prior)
+    period_prior: Prior = field(default_factory=Prior)
+    alpha_prior: Prior = field(default_factory=Prior)
 
 
 @section

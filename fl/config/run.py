@@ -6,9 +6,11 @@ from typing import Any, Literal
 import numpy as np
 
 from fl.config.data import DataConfig
+from fl.config.expression import parse, slots
 from fl.config.fields import Seed, section
 from fl.config.inference import InferenceConfig
 from fl.config.model import ModelConfig
+from fl.config.names import Hyperparameter
 
 Stream = Literal["teacher", "inputs", "noise", "features", "sampler", "split"]
 
@@ -49,13 +51,21 @@ class Config:
         return np.random.SeedSequence(self.seed if own is None else own, spawn_key=(position,))
 
 
+def _learned_on_a_file(model: ModelConfig) -> tuple[Hyperparameter, ...]:
+    names: tuple[Hyperparameter, ...] = ("lengthscale", "variance", "noise")
+    if model.kind == "gp" and model.kernel != "torus":
+        # An expression may lack a hyperparameter, or give it a value.
+        unset = {slot.name for slot in slots(parse(model.kernel)) if slot.value is None} | {"noise"}
+        names = tuple(name for name in names if name in unset)
+    return tuple(name for name in names if getattr(model, name) is None)
+
+
 def resolve_model(config: Config) -> ModelConfig:
     """The model's options with the defaults that depend on the kind of data filled in."""
     model, on_file = config.model, config.data.file is not None
     learn = model.learn
     if learn is None:
-        unset = (name for name in ("lengthscale", "variance", "noise") if getattr(model, name) is None)
-        learn = tuple(unset) if on_file else ()  # type: ignore[arg-type]
+        learn = _learned_on_a_file(model) if on_file else ()
     noise = 0.1 if on_file or ("noise" in learn and config.data.noise == 0) else config.data.noise
     defaults: dict[str, Any] = {
         "lengthscale": 0.5,
@@ -65,4 +75,4 @@ def resolve_model(config: Config) -> ModelConfig:
         "weight_scale": 2**0.5 if model.activation == "relu" else 1.0,
     }
     filled = {name: value for name, value in defaults.items() if getattr(model, name) is None}
-    return replace(model, learn=tuple(sorted(set(learn))), **filled)
+    return replace(model, learn=tuple(sorted(set(learn))), **filled, **model.member_defaults())

@@ -43,7 +43,7 @@ def start(target: Target, theta: Theta) -> Adaptation:
     )
 
 
-def _inverse_mass(target: Target, means: Array) -> Array:
+def inverse_mass(target: Target, means: Array) -> Array:
     """1/E[gradient²] is an entry's variance given all the others, which is what limits the step.
 
     Where θ holds hyperparameters alone, its geometric mean with the marginal variance does better.
@@ -78,7 +78,7 @@ def adapt(
     )
     renewed = Adaptation(
         _restart(jnp.exp(counted.averaging.log_step_size_avg)),
-        {name: _inverse_mass(target, total / counted.count) for name, total in sums.items()},
+        {name: inverse_mass(target, total / counted.count) for name, total in sums.items()},
         jax.tree.map(jnp.zeros_like, sums),
         jnp.zeros(()),
     )

@@ -49,9 +49,10 @@ def _worst_condition(posterior: Posterior) -> float:
 
 
 def check_conditioning(method: Method) -> None:
-    """Refuse fixed hyperparameters whose covariance is singular. Learned ones may yet move to where it is not."""
+    """Refuse fixed hyperparameters whose covariance is singular. Learned ones may yet move elsewhere."""
     model, x, y, _ = method.problem
-    if len(x) <= CHECKED_ROWS and not any(isinstance(latent, Hyper) for latent in model.latents().values()):
+    fixed = not any(isinstance(latent, Hyper) for latent in model.latents().values())
+    if fixed and len(x) <= CHECKED_ROWS and not method.regularises:
         theta = {name: np.asarray(value)[None] for name, value in model.theta().items()}
         _worst_condition(Posterior(model, x, y, theta, equal_weights(1)))
 

@@ -63,6 +63,8 @@ class Method(ABC):
     needs: ClassVar[frozenset[Offer]] = frozenset()
     defaults: ClassVar[dict[str, Any]] = {}
     """The method's values for options that the user left unset."""
+    regularises: ClassVar[bool] = False
+    """Whether it adds noise of its own to a singular covariance."""
 
     def __init__(self, problem: Problem, config: InferenceConfig, key: PRNGKeyArray) -> None:
         self.problem, self.key = problem, key

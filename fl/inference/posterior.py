@@ -47,13 +47,19 @@ class Draw(NamedTuple):
 def _over_block(function: Callable, average: bool, fixed: tuple, block: tuple, args: tuple) -> Any:
     model, x, y = fixed
 
+    @jax.jit
     def one(member: tuple) -> Any:
         theta, readout, index, weight = member
         values = function(Draw(model.at(theta), readout, x, y, index), *args)
         return jax.tree.map(lambda value: weight * value, values) if average else values
 
-    values = jax.lax.map(one, block)
-    return jax.tree.map(lambda value: value.sum(0), values) if average else values
+    if not average:
+        return jax.lax.map(one, block)
+    shapes = jax.eval_shape(one, jax.tree.map(lambda values: values[0], block))
+    zeros = jax.tree.map(lambda value: jnp.zeros(value.shape, value.dtype), shapes)
+    return jax.lax.scan(lambda sums, member: (jax.tree.map(jnp.add, sums, one(member)), None), zeros, block)[
+        0
+    ]
 
 
 def _gram(draw: Draw, x: Array, z: Array) -> Array:

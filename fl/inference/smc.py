@@ -1,8 +1,8 @@
 """Adaptive tempered sequential Monte Carlo on θ, which estimates the marginal likelihood p(y).
 
-Each stage lowers the extra noise, reweights, resamples, and applies the collapsed sampler's moves. The product
-of a replicate's mean weights estimates p(y), and the spread of the replicates gives the error. They share
-only the noise levels and the tuning, which are chosen from all the particles together.
+Each stage lowers the extra noise, reweights, resamples, and applies the collapsed sampler's moves. The
+product of a replicate's mean weights estimates p(y), and the spread of the replicates gives the error. They
+share only the noise levels and the tuning, which are chosen from all the particles together.
 """
 
 from dataclasses import replace
@@ -19,7 +19,7 @@ from scipy.special import softmax
 from fl.config import InferenceConfig
 from fl.errors import InputError, NumericalError
 from fl.inference import annealing
-from fl.inference.adaptation import _inverse_mass
+from fl.inference.adaptation import inverse_mass
 from fl.inference.annealing import PerParticle, log_mean
 from fl.inference.chains import advance_chains, init_chains
 from fl.inference.guards import CAUSE
@@ -123,7 +123,7 @@ class Sequential(Method):
     def _particles(self, theta: Theta) -> Posterior:
         count = self.option("chains") * self.option("particles")
         flat = {name: np.reshape(values, (count, *values.shape[2:])) for name, values in theta.items()}
-        return Posterior(*self.problem[:3], flat, equal_weights(count), independent=True)
+        return Posterior(*self.problem[:3], flat, equal_weights(count), chains=self.option("chains"))
 
     def _evidence(self, theta: Theta, level: float) -> PerParticle:
         values = self._particles(theta).each(_log_evidence, np.float64(level))
@@ -184,7 +184,7 @@ def _retuned(target: Target, tuning: Tuning, means: Records) -> Tuning:
         return tuning
     step_size = tuning.step_size * np.exp(1.5 * (means["acceptance"].mean() - TARGET_ACCEPTANCE))
     masses = {
-        name: _inverse_mass(target, jnp.asarray(means[f"moments/{name}"].mean((0, 1))))
+        name: inverse_mass(target, jnp.asarray(means[f"moments/{name}"].mean((0, 1))))
         for name in tuning.inverse_mass
     }
     return Tuning(np.asarray(step_size), jax.device_get(masses))
@@ -194,13 +194,13 @@ def _doubts(spread: float, failures: float) -> list[str]:
     doubts = []
     if spread > WORRYING_SPREAD:
         doubts.append(
-            f"Not converged: the replicates' log marginal likelihoods have sd {spread:.1f}, so the estimate may "
-            "be too low by more than its error. Raise --inference.particles."
+            f"Not converged: the replicates' log marginal likelihoods have sd {spread:.1f}, so the estimate "
+            "may be too low by more than its error. Raise --inference.particles."
         )
     if failures > WORRYING_FAILURES:
         doubts.append(
-            f"Not converged: about {min(failures, 1):.0%} of the particles were dropped because their evidence "
-            f"could not be computed: {CAUSE}."
+            f"Not converged: about {min(failures, 1):.0%} of the particles were dropped because their "
+            f"evidence could not be computed: {CAUSE}."
         )
     return doubts
 

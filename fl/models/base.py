@@ -6,10 +6,11 @@ be passed through `jit`, `grad` and `vmap`.
 
 import enum
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
 
@@ -18,6 +19,7 @@ from fl.gaussian import Covariance, Dense, Features, Scalar, Targets, draw_norma
 from fl.models.latent import Hyper, Latent, hyper
 from fl.models.laws import Categorical, UnitLaw
 
+M = TypeVar("M", bound="Model")
 Theta = dict[str, Array]
 Inputs = Float[Array, "rows dim"]
 Points = Float[Array, "points dim"]
@@ -45,7 +47,10 @@ class Units(NamedTuple):
 
 
 class Rescaling(NamedTuple):
-    """A lengthscale, and the layer whose weights matter only through their ratio to it."""
+    """A lengthscale, and a layer whose weights matter only through their ratio to it.
+
+    A model lists every layer that shares the lengthscale, or none.
+    """
 
     lengthscale: Hyper
     layer: Latent
@@ -77,7 +82,7 @@ class Model(nnx.Module):
     def theta(self) -> Theta:
         return {name: latent.value for name, latent in self.latents().items()}
 
-    def at(self, theta: Theta) -> Self:
+    def at(self: M, theta: Theta) -> M:
         """A copy with these entries of θ replaced."""
         copy = jax.tree.map(lambda leaf: leaf, self)
         latents = copy.latents()
@@ -149,6 +154,9 @@ class Model(nnx.Module):
         """A joint draw of f at `at`, given θ and the data."""
         mean, explained = self._dense(x).condition(y, self.gram(x, at) + self.output_bias)
         return draw_normal(key, mean, self.gram(at, at) + self.output_bias - explained.T @ explained)
+
+    def check_rows(self, x: np.ndarray, y: np.ndarray) -> None:
+        """Raise an `InputError` if the model cannot be fitted to these training rows."""
 
     def working_floats(self, rows: int) -> int:
         """About how many numbers one gradient of the evidence holds in memory at once."""

@@ -4,6 +4,8 @@ HMC moves the lengthscale with the weights held still. Alternating that with thi
 ratio still, mixes whether or not the data pin the frequencies down.
 """
 
+from collections import defaultdict
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
@@ -15,15 +17,14 @@ TRIES = 6
 """Metropolis steps per lengthscale."""
 
 
-def _rescale(key: PRNGKeyArray, target: Target, theta: Theta, hyper: str, layer: str) -> Theta:
-    log_ratio, units = theta[hyper], theta[layer]
+def _rescale(key: PRNGKeyArray, target: Target, theta: Theta, hyper: str, layers: list[str]) -> Theta:
+    log_ratio = theta[hyper]
     lengthscales = log_ratio.size
-    weights_each = units[:, :-1].size // lengthscales
+    weights_each = sum(theta[layer][:, :-1].size for layer in layers) // lengthscales
 
     def moved(shift: Array) -> Theta:
-        factor = jnp.broadcast_to(jnp.exp(shift), (units.shape[1] - 1,))
-        scaled = units.at[:, :-1].multiply(factor[None, :])
-        return theta | {hyper: log_ratio + shift.reshape(log_ratio.shape), layer: scaled}
+        scaled = {layer: theta[layer].at[:, :-1].multiply(jnp.exp(shift)[None, :]) for layer in layers}
+        return theta | scaled | {hyper: log_ratio + shift.reshape(log_ratio.shape)}
 
     def log_density(shift: Array) -> Array:
         """The prior along the orbit, with the Jacobian of the scaling."""
@@ -48,9 +49,9 @@ def _rescale(key: PRNGKeyArray, target: Target, theta: Theta, hyper: str, layer:
 
 
 def rescale(key: PRNGKeyArray, target: Target, theta: Theta) -> Theta:
-    model = target.model
-    for index, (hyper, layer) in enumerate(model.rescalings()):
-        theta = _rescale(
-            jax.random.fold_in(key, index), target, theta, model.name_of(hyper), model.name_of(layer)
-        )
+    model, groups = target.model, defaultdict(list)
+    for hyper, layer in model.rescalings():
+        groups[model.name_of(hyper)].append(model.name_of(layer))
+    for index, (name, layers) in enumerate(groups.items()):
+        theta = _rescale(jax.random.fold_in(key, index), target, theta, name, layers)
     return theta

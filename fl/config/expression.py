@@ -1,0 +1,193 @@
+"""Kernels written as sums and products, such as `2^2 * rbf(40) * periodic(period=1) + matern32`.
+
+The text is parsed, never run.
+"""
+
+import ast
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+
+PARAMETERS = {
+    "rbf": ("lengthscale",),
+    "matern12": ("lengthscale",),
+    "matern32": ("lengthscale",),
+    "matern52": ("lengthscale",),
+    "matern": ("lengthscale", "smoothness"),
+    "rq": ("lengthscale", "alpha"),
+    "periodic": ("lengthscale", "period"),
+    "linear": ("lengthscale?",),
+    "nonstationary": ("lengthscale", "right_lengthscale", "smoothness", "right_smoothness?", "blend?"),
+    "network": ("lengthscale", "smoothness?"),
+    "bnn": ("lengthscale", "smoothness?"),
+}
+"""Each kernel's parameters, in positional order. One marked `?` exists only if it is written."""
+
+LONGEST = 1000
+Value = float | tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One number of an expression."""
+
+    parameter: str
+    value: Value | None
+    """None where it is left to the flag of the same name."""
+    owner: str = ""
+    """What tells it from its namesakes: `rbf_2.`, `term_1.`, or nothing for a lone kernel."""
+
+    @property
+    def label(self) -> str:
+        return self.owner + self.parameter
+
+    @property
+    def name(self) -> str:
+        """The hyperparameter that it is one of."""
+        return self.parameter.removeprefix("right_")
+
+
+@dataclass(frozen=True)
+class Factor:
+    kernel: str
+    slots: tuple[Slot, ...]
+
+
+@dataclass(frozen=True)
+class Term:
+    """A variance times a product of kernels and of bracketed sums."""
+
+    variance: Slot
+    factors: tuple["Factor | Expression", ...]
+
+
+Expression = tuple[Term, ...]
+
+
+@cache
+def parse(text: str) -> Expression:
+    """The terms of a kernel's name or expression, or a ValueError that says what is wrong with it."""
+    if len(text) > LONGEST:
+        raise ValueError(f"a kernel expression has at most {LONGEST} characters")
+    try:
+        terms = _sum(ast.parse(" ".join(text.split()).replace("^", "**"), mode="eval").body, None)
+    except (SyntaxError, RecursionError):
+        raise ValueError(f"cannot read {text!r} as a sum of products of {_NAMES}") from None
+    lone = len(terms) == 1 and len(list(factors(terms))) == 1
+    return terms if lone else _labelled(terms, Counter())
+
+
+def factors(expression: Expression) -> Iterator[Factor]:
+    for term in expression:
+        for factor in term.factors:
+            yield from [factor] if isinstance(factor, Factor) else factors(factor)
+
+
+def slots(expression: Expression) -> Iterator[Slot]:
+    for term in expression:
+        yield term.variance
+        for factor in term.factors:
+            yield from factor.slots if isinstance(factor, Factor) else slots(factor)
+
+
+def check_inputs(expression: Expression, dim: int) -> None:
+    for slot in slots(expression):
+        if isinstance(slot.value, tuple) and len(slot.value) != dim:
+            raise ValueError(f"{slot.label} lists {len(slot.value)} values, but the inputs number {dim}")
+
+
+_NAMES = ", ".join(name for name in PARAMETERS if name != "bnn") + " (or bnn as a teacher, or torus alone)"
+
+
+def _operands(node: ast.expr, operator: type) -> list[ast.expr]:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, operator):
+        return _operands(node.left, operator) + _operands(node.right, operator)
+    return [node]
+
+
+def _sum(node: ast.expr, default_variance: float | None) -> Expression:
+    return tuple(_term(term, default_variance) for term in _operands(node, ast.Add))
+
+
+def _term(node: ast.expr, default_variance: float | None) -> Term:
+    numbers: list[float] = []
+    found: list[Factor | Expression] = []
+    for part in _operands(node, ast.Mult):
+        if not any(isinstance(inner, ast.Name) for inner in ast.walk(part)):
+            numbers.append(_number(part))
+        elif len(_operands(part, ast.Add)) > 1:
+            found.append(_sum(part, 1.0))
+        else:
+            found.append(_factor(part))
+    if not found:
+        raise ValueError(f"the term {ast.unparse(node)} has no kernel; the kernels are {_NAMES}")
+    variance = _positive(math.prod(numbers), node) if numbers else default_variance
+    return Term(Slot("variance", variance), tuple(found))
+
+
+def _factor(node: ast.expr) -> Factor:
+    call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
+    kernel = ast.unparse(call.func)
+    if kernel not in PARAMETERS:
+        raise ValueError(f"unknown kernel {kernel!r}; use sums and products of {_NAMES}")
+    names = [name.rstrip("?") for name in PARAMETERS[kernel]]
+    given = dict(zip(names, call.args, strict=False)) | {word.arg: word.value for word in call.keywords}
+    if len(given) != len(call.args) + len(call.keywords) or not given.keys() <= set(names):
+        raise ValueError(f"cannot read {ast.unparse(node)}; {kernel} takes {', '.join(names)}, once each")
+    present = (name for name in names if name in given or name in PARAMETERS[kernel])
+    return Factor(kernel, tuple(Slot(name, _value(name, given.get(name))) for name in present))
+
+
+def _value(parameter: str, node: ast.expr | None) -> Value | None:
+    if isinstance(node, ast.List | ast.Tuple) and parameter.endswith(("lengthscale", "period")):
+        return tuple(map(_number, node.elts))
+    if parameter == "blend" and isinstance(node, ast.Constant) and node.value == 0:
+        return 0.0
+    return None if node is None else _number(node)
+
+
+def _number(node: ast.expr) -> float:
+    """A positive literal, or products, quotients and powers of such."""
+    value = math.nan
+    try:
+        match node:
+            case ast.Constant(int() | float() as literal):
+                value = float(literal)
+            case ast.BinOp(left, ast.Mult(), right):
+                value = _number(left) * _number(right)
+            case ast.BinOp(left, ast.Div(), right):
+                value = _number(left) / _number(right)
+            case ast.BinOp(left, ast.Pow(), ast.UnaryOp(ast.USub(), right)):
+                value = _number(left) ** -_number(right)
+            case ast.BinOp(left, ast.Pow(), right):
+                value = _number(left) ** _number(right)
+    except OverflowError:
+        value = math.inf
+    return _positive(value, node)
+
+
+def _positive(value: float, node: ast.expr) -> float:
+    if not 0 < value < math.inf:
+        raise ValueError(f"{ast.unparse(node)} is not a positive, finite number")
+    return value
+
+
+def _labelled(expression: Expression, seen: Counter[str]) -> Expression:
+    """Number the terms, and the kernels of each name, from the left."""
+
+    def owner(name: str) -> str:
+        seen[name] += 1
+        return f"{name}_{seen[name]}."
+
+    def label(factor: Factor | Expression) -> Factor | Expression:
+        if not isinstance(factor, Factor):
+            return _labelled(factor, seen)
+        own = owner(factor.kernel)
+        return replace(factor, slots=tuple(replace(slot, owner=own) for slot in factor.slots))
+
+    return tuple(
+        Term(replace(term.variance, owner=owner("term")), tuple(map(label, term.factors)))
+        for term in expression
+    )
