@@ -1,0 +1,1 @@
+"""What theory predicts, to lay over what is measured. Nothing here knows of models."""
