@@ -39,7 +39,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 @section
 class MemberOptions:
     member: Literal["rff", "bnn", "gp"] | None = None
-    """What the members of an average, mixture or mkl are: rff unless given, but gp (exact kernels) for mkl."""
+    """The members of an average, mixture or mkl: rff unless given, but gp (exact kernels) for mkl."""
     kernels: tuple[str, ...] | None = None
     """The members' kernels, each taken at every lengthscale; `kernel` alone unless given."""
     lengthscale_ratios: Annotated[tuple[Positive, ...], Field(min_length=1)] | None = None
@@ -54,7 +54,7 @@ class MemberOptions:
     """The prior of a mixture's coefficients; dirichlet unless given."""
     concentration: Annotated[float, Field(ge=0.05, le=1000)] | None = None
     """Of the Dirichlet weights of a mixture or mkl; 1 unless given. Less favours few members."""
-    embedding_dim: Count | None = None
+    embedding_dim: Annotated[int, Field(ge=1, le=64)] | None = None
     """Outputs of a deep kernel's network; 2 unless given."""
 
     def member_defaults(self: Any) -> dict[str, Any]:

@@ -1,0 +1,132 @@
+"""What the average, the mixture and mkl share: a list of members, and weights on them.
+
+An entry of the list is a kernel at one multiple of the model's lengthscale. With E entries, member j is copy
+j // E of entry j % E, so asking for more copies keeps the earlier members.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from fl.config import ModelConfig
+from fl.errors import InputError
+from fl.kernels import Kernel
+from fl.models.base import Model
+from fl.models.latent import Frozen, Hyper, hyper
+from fl.models.named_kernel import NamedKernel
+
+MOST_KERNELS = 16
+MOST_RATIOS = 1000
+
+
+class Entry(NamedTuple):
+    kernel: str
+    ratio: float | None
+    """None for a kernel that has no lengthscale, which is listed once."""
+
+
+def option(config: ModelConfig, name: str) -> Any:
+    """A member option, or this kind of model's default for it."""
+    return config.member_defaults().get(name, getattr(config, name))
+
+
+def unit_config(config: ModelConfig, kernel: str) -> ModelConfig:
+    """The config of a member, whose lengthscale and variance are 1 because the whole model holds its own."""
+    learn = tuple(name for name in config.learn or () if name not in ("lengthscale", "variance"))
+    return replace(config, kernel=kernel, kernels=(), lengthscale=1.0, variance=1.0, learn=learn, ard=False)
+
+
+def member_key(key: PRNGKeyArray, member: ArrayLike) -> PRNGKeyArray:
+    """The first member has the weights of the lone network with the same seed."""
+    return jnp.where(member == 0, key, jax.random.fold_in(jax.random.fold_in(key, 2**32 - 1), member))
+
+
+def _lengthscales(module: nnx.Module) -> list[Hyper]:
+    found = (each for _, each in nnx.iter_modules(module) if isinstance(each, Hyper))
+    return [each for each in found if "lengthscale" in each.name]
+
+
+class Dictionary(nnx.Module):
+    """Exact kernels of unit variance, each of which can be had at any lengthscale."""
+
+    def __init__(self, config: ModelConfig, names: tuple[str, ...], dim: int) -> None:
+        self.kernels = nnx.List(
+            NamedKernel(unit_config(config, name), dim, f"member{index}_") for index, name in enumerate(names)
+        )
+
+    def __call__(self, index: int, lengthscale: Array) -> Kernel:
+        copy = jax.tree.map(lambda leaf: leaf, self.kernels[index])
+        for each in _lengthscales(copy):
+            each.centre = Frozen(each.centre.get_value() * lengthscale)
+        return copy()
+
+
+def _kernel_names(config: ModelConfig) -> tuple[str, ...]:
+    names, ratios = option(config, "kernels"), option(config, "lengthscale_ratios")
+    if names and config.kernel not in ("rbf", *names):
+        raise InputError(f"--model.kernels replaces --model.kernel {config.kernel}; list it there instead")
+    for flag, values, most in ("kernels", names, MOST_KERNELS), ("lengthscale-ratios", ratios, MOST_RATIOS):
+        if len(set(values)) < len(values):
+            raise InputError(f"--model.{flag} lists a value twice; use --model.copies to repeat members")
+        if len(values) > most:
+            raise InputError(f"--model.{flag} lists {len(values):,} values; give at most {most:,}")
+    if option(config, "member") == "gp" and option(config, "copies") > 1:
+        raise InputError("copies of an exact kernel are all alike; leave out --model.copies")
+    if "torus" in (*names, config.kernel):
+        raise InputError("the torus kernel cannot be a member; use --model.kind gp")
+    return names or (config.kernel,)
+
+
+class Combination(Model):
+    """A model made of members. A subclass gives it a `lengthscale` and defines `shares`."""
+
+    lengthscale: Hyper
+
+    def __init__(self, config: ModelConfig, dim: int) -> None:
+        super().__init__(config)
+        self.variance = hyper(config, "variance")
+        self.names, self.copies = _kernel_names(config), int(option(config, "copies"))
+        exact = option(config, "member") == "gp"
+        named = (config.activation, config.depth) == ("cos", 1) and "smoothness" not in (config.learn or ())
+        self.dictionary = nnx.data(Dictionary(config, self.names, dim) if exact or named else None)
+        """The members themselves, or the kernels that single cosine layers tend to."""
+        self.frequency_scale = Frozen(jnp.asarray(1 if exact else config.weight_scale, float))
+        self.scaled = (True,) * len(self.names)
+        if self.dictionary is not None:
+            self.scaled = tuple(bool(_lengthscales(kernel)) for kernel in self.dictionary.kernels)
+        if not any(self.scaled) and "lengthscale" in (config.learn or ()):
+            raise InputError("none of these members has a lengthscale; leave it out of --model.learn")
+        ratios = [option(config, "lengthscale_ratios") if scaled else (1.0,) for scaled in self.scaled]
+        self.kernel_of = tuple(index for index, own in enumerate(ratios) for _ in own)
+        """Each entry's position in `names`."""
+        self.ratios = Frozen(jnp.asarray(np.concatenate(ratios)))
+
+    def shares(self) -> Float[Array, " members"]:
+        """Each member's part of the kernel; they sum to 1."""
+        raise NotImplementedError
+
+    def count(self) -> int:
+        """J, the number of members."""
+        return self.copies * len(self.kernel_of)
+
+    def entries(self) -> list[Entry]:
+        pairs = zip(self.kernel_of, np.asarray(self.ratios.get_value()).tolist(), strict=True)
+        return [Entry(self.names[index], ratio if self.scaled[index] else None) for index, ratio in pairs]
+
+    def limits(self) -> list[Kernel]:
+        """Each entry's kernel at infinite width and unit variance; none if these are learned or unknown."""
+        learned = {latent.name for latent in self.latents().values() if isinstance(latent, Hyper)}
+        if self.dictionary is None or learned - {"noise", "variance", "weights"}:
+            return []
+        lengthscales = self.lengthscale() * self.ratios.get_value() / self.frequency_scale.get_value()
+        return [self.dictionary(*pair) for pair in zip(self.kernel_of, lengthscales, strict=True)]
+
+    def hyperparameters(self) -> dict[str, Array]:
+        """The members' own are left out unless they are learned."""
+        learned = (latent for latent in self.latents().values() if isinstance(latent, Hyper))
+        return {each.name: each() for each in (self.noise, self.variance, self.lengthscale, *learned)}

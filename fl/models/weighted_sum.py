@@ -1,0 +1,128 @@
+"""K = variance·Σ w_j^p K_j, over exact kernels or networks. The mixture has p = 2, and mkl p = 1."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from fl.config import ModelConfig, Prior
+from fl.errors import InputError
+from fl.kernels import Kernel
+from fl.models.base import FeatureModel, Inputs, Points, Rescaling, Units
+from fl.models.latent import Hyper, hyper
+from fl.models.members import Combination, member_key, option, unit_config
+from fl.models.network import Network
+
+MOST_NETWORKS = 32
+"""Each is compiled separately."""
+
+
+class Dirichlet(Hyper):
+    """g/Σg for independent g ~ Gamma(α), stored as their logarithms. A lone weight is 1."""
+
+    def __init__(self, count: int, concentration: float) -> None:
+        prior = Prior(family="gamma", width=concentration**-0.5)
+        super().__init__("weights", 1.0, prior if count > 1 else None, (count,))
+
+    def __call__(self) -> Array:
+        return jax.nn.softmax(self.value)
+
+
+class Magnitudes(Hyper):
+    """|β| for β ~ N(0, I). The kernel sees only β², so each sign stays a fair coin, and is summed out."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__("weights", 1.0, Prior(family="half-normal"), (count,))
+
+
+class WeightedSum(Combination):
+    def __init__(self, config: ModelConfig, dim: int, power: int) -> None:
+        super().__init__(config, dim)
+        self.lengthscale, self.power = hyper(config, "lengthscale", dim), power
+        if option(config, "member") != "gp" and self.count() > MOST_NETWORKS:
+            raise InputError(
+                f"--model.kind {config.kind} takes at most {MOST_NETWORKS} networks, not {self.count():,}; "
+                "lower --model.copies, or list fewer --model.lengthscale-ratios"
+            )
+        normal = option(config, "beta") == "normal"
+        self.weights = (
+            Magnitudes(self.count()) if normal else Dirichlet(self.count(), option(config, "concentration"))
+        )
+
+    def coefficients(self) -> Float[Array, " members"]:
+        """What each member's kernel is multiplied by."""
+        return self.variance() * self.weights() ** self.power
+
+    def shares(self) -> Float[Array, " members"]:
+        return jax.nn.softmax(self.power * self.weights.value)
+
+
+class KernelSum(WeightedSum):
+    def gram(self, x: Inputs, z: Points) -> Float[Array, "rows points"]:
+        return self._summed(lambda kernel: kernel.gram(x, z))
+
+    def variances(self, x: Inputs) -> Float[Array, " rows"]:
+        return self._summed(lambda kernel: kernel.variances(x))
+
+    def working_floats(self, rows: int) -> int:
+        return super().working_floats(rows) + 3 * self.count() * rows**2
+
+    def _summed(self, function: Callable[[Kernel], Array]) -> Array:
+        def term(index: int, coefficient: Array, ratio: Array) -> Array:
+            return coefficient * function(self.dictionary(index, ratio * self.lengthscale()))
+
+        coefficients, ratios, totals = self.coefficients(), self.ratios.get_value(), []
+        for index in range(len(self.names)):
+            own = np.flatnonzero(np.equal(self.kernel_of, index))
+            totals.append(jax.vmap(partial(term, index))(coefficients[own], ratios[own]).sum(0))
+        return sum(totals[1:], totals[0])
+
+
+class NetworkSum(WeightedSum, FeatureModel):
+    """The members' features side by side, each times the root of its coefficient."""
+
+    def __init__(self, config: ModelConfig, dim: int, key: PRNGKeyArray, power: int) -> None:
+        super().__init__(config, dim, power)
+        learned = option(config, "member") == "bnn"
+        self.networks = nnx.List(
+            Network(unit_config(config, self.names[index]), dim, member_key(key, member), learned)
+            for member, index in enumerate(self.kernel_of * self.copies)
+        )
+        for member, network in enumerate(self.networks):
+            if (smoothness := network.layers[0].smoothness) is not None:
+                smoothness.name = f"member{member}_smoothness"
+
+    def features(self, x: Inputs) -> Float[Array, "rows width"]:
+        return jnp.hstack([amplitude * network(inputs) for network, inputs, amplitude in self._members(x)])
+
+    def width(self) -> int:
+        return sum(len(network.layers[-1].value) for network in self.networks)
+
+    def units(self, x: Inputs) -> list[Units]:
+        each = self.width() // self.count()
+        return [
+            group
+            for member, (network, inputs, amplitude) in enumerate(self._members(x))
+            for group in network.units(inputs, amplitude, member * each)
+        ]
+
+    def working_floats(self, rows: int) -> int:
+        return super().working_floats(rows) + 4 * (len(self.networks[0].layers) - 1) * rows * self.width()
+
+    def _members(self, x: Inputs) -> list[tuple[Network, Array, Array]]:
+        """Each network, its inputs and its amplitude."""
+        x, ratios = (
+            x / jnp.atleast_1d(self.lengthscale())[None, :],
+            jnp.tile(self.ratios.get_value(), self.copies),
+        )
+        amplitudes = jnp.sqrt(self.variance()) * self.weights() ** (self.power / 2)
+        return [(network, x / ratios[j], amplitudes[j]) for j, network in enumerate(self.networks)]
+
+
+def weighted_sum(config: ModelConfig, dim: int, key: PRNGKeyArray, power: int) -> WeightedSum:
+    exact = option(config, "member") == "gp"
+    return KernelSum(config, dim, power) if exact else NetworkSum(config, dim, key, power)
