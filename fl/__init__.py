@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fl.config import Config, DataConfig, InferenceConfig, ModelConfig, Prior
     from fl.errors import InputError
+    from fl.runs.compare import compare
     from fl.runs.result import Result, load
     from fl.runs.training import run
 
@@ -20,11 +21,18 @@ __all__ = [
     "ModelConfig",
     "Prior",
     "Result",
+    "compare",
     "load",
     "run",
 ]
 
-_HOMES = {"InputError": "errors", "Result": "runs.result", "load": "runs.result", "run": "runs.training"}
+_HOMES = {
+    "InputError": "errors",
+    "Result": "runs.result",
+    "compare": "runs.compare",
+    "load": "runs.result",
+    "run": "runs.training",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """The `fl` command. The command named `a` is `main(args)` in `fl/cli/a.py`."""
 
 import importlib
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> None:
     command, *args = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if command in ("-h", "--help"):
             print(_usage())
@@ -27,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             raise InputError(f"there is no command {command!r}; use {', '.join(COMMANDS)}")
     except InputError as error:
         _leave("error: " + " ".join(str(error).splitlines()), 2)
+    except OSError as error:
+        _leave(" ".join([f"error: {error}.", *getattr(error, "__notes__", ())]), 1)
     except KeyboardInterrupt as stop:
         number = getattr(stop, "signal", signal.SIGINT)
         _leave(" ".join(["Stopped.", *getattr(stop, "__notes__", ())]), 128 + number)

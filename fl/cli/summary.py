@@ -21,9 +21,9 @@ HEADLINES = {
 COLUMNS = {"posterior": "", "prior": "prior/", "oracle": "oracle/"}
 
 
-def summary(result: "Result", store: str | None) -> str:
+def summary(result: "Result", notes: tuple[str, ...], store: str | None) -> str:
     paragraphs = [
-        [f"{result.name} (run {result.run_id})", *map(_wrapped, result.dataset.notes)],
+        [f"{result.name} (run {result.run_id})", *map(_wrapped, notes)],
         [textwrap.indent(_scores(result.metrics), "  ")],
         _details(result.metrics),
         [_wrapped(f"warning: {warning}") for warning in result.warnings],

@@ -45,6 +45,8 @@ def main(args: list[str]) -> None:
         build_config(settings)  # Refuse a bad value now, not after the seconds that JAX takes to load.
     with contextlib.redirect_stdout(sys.stderr):
         result = fl.run(settings, name=options.name, store=options.store, resume=options.resume)
+    # A terminal has been shown the notes already.
+    notes = () if sys.stderr.isatty() and (options.json or sys.stdout.isatty()) else result.dataset.notes
     if options.json:
         print_json(
             {
@@ -54,7 +56,7 @@ def main(args: list[str]) -> None:
                 "warnings": result.warnings,
             }
         )
-        for warning in result.warnings:
-            print(f"warning: {warning}", file=sys.stderr)
+        for message in (*notes, *(f"warning: {warning}" for warning in result.warnings)):
+            print(message, file=sys.stderr)
     else:
-        print(summary(result, options.store))
+        print(summary(result, notes, options.store))

@@ -5,6 +5,7 @@ import difflib
 import hashlib
 import json
 import os
+import re
 import tomllib
 import types
 import typing
@@ -51,7 +52,9 @@ def nearest(word: str, known: Iterable[str]) -> str:
     """The end of a message about a misspelling: a guess, or nothing."""
     known = list(known)
     same_end = [name for name in known if name.endswith("." + word.lstrip("-").split(".")[-1])]
-    guesses = same_end or difflib.get_close_matches(word, known, n=1, cutoff=0.7)
+    depth = min((name.count(".") for name in same_end), default=0)
+    guesses = [name for name in same_end if name.count(".") == depth]
+    guesses = guesses or difflib.get_close_matches(word, known, n=1, cutoff=0.7)
     return f"; did you mean {' or '.join(guesses)}?" if guesses else ""
 
 
@@ -109,7 +112,9 @@ def _dotted(tree: Mapping[str, Any], prefix: str = "") -> Settings:
         if name in options():
             value = os.fspath(value) if isinstance(value, os.PathLike) else value
             settings[name] = (value,) if takes_several(name) and isinstance(value, str) else value
-        elif isinstance(value, Mapping):
+        elif isinstance(value, Mapping) and (
+            value or any(known.startswith(name + ".") for known in options())
+        ):
             settings |= _dotted(value, name + ".")
         else:
             raise InputError(f"there is no option {name}{nearest(name, options())}")
@@ -132,7 +137,8 @@ def _explained(error: pydantic.ValidationError) -> str:
     place = [str(part) for part in first["loc"]]
     names = (".".join(place[:length]) for length in range(len(place), 0, -1))
     name = next((name for name in names if name in options()), None)
-    cause = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    cause = first["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("Tuple ")
     if name is None or flag(name) in cause:
         return cause
-    return f"{flag(name)} {first['input']}: {cause.split(', unable to')[0]}"
+    value = "" if first["type"] == "too_short" else f" {first['input']}"
+    return f"{flag(name)}{value}: {re.split(', unable to| after validation', cause)[0]}"

@@ -45,7 +45,10 @@ def write_evaluation(folder: Path, posterior: Posterior, dataset: Dataset, evalu
     write_arrays(folder / "gram.npz", evaluation.gram)
     write_arrays(folder / "recovery.npz", evaluation.arrays)
     write_arrays(folder / "curves.npz", posterior.curves)
-    prediction_table(evaluation.prediction, dataset.targets).to_csv(folder / "predictions.csv", index=False)
+    table = prediction_table(evaluation.prediction, dataset.targets)
+    if "test_lines" in dataset.source:
+        table["line"] = dataset.source["test_lines"]
+    table.to_csv(folder / "predictions.csv", index=False)
 
 
 def write_figures(folder: Path, posterior: Posterior, dataset: Dataset, evaluation: "Evaluation") -> None:

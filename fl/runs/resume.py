@@ -37,7 +37,7 @@ def continuation(tracker: Tracker, given: Config | Settings) -> Job | None:
         return None
     caveats = tuple(dict.fromkeys((*old.caveats, *_changes_of_numerics(tracker.run.data.tags))))
     request = replace(old, config=config, asked=asked, digest=experiment.dataset.digest(), caveats=caveats)
-    if saved := checkpoints.restore(tracker.folder / "checkpoints", method):
+    if saved := checkpoints.restore(tracker.checkpoints, method):
         return Job(request, experiment, _replanned(method, saved[0]), saved[1])
     if finished and (config.inference.draws or 0) < (old.config.inference.draws or 0):
         raise InputError(f"this run already has {old.config.inference.draws} draws; it cannot be shortened")

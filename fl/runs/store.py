@@ -11,7 +11,7 @@ from pathlib import Path
 import sqlalchemy
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Run, ViewType
+from mlflow.entities import Experiment, Run, ViewType
 from mlflow.exceptions import MlflowException
 
 from fl.errors import InputError
@@ -21,6 +21,7 @@ from fl.runs.tracker import Tracker
 
 EXPERIMENT = "fl"
 KIND = "fl.kind"
+EXPERIMENT_TAGS = {KIND: "runs", "mlflow.experimentKind": "custom_model_development"}
 LONGEST_NAME = 250
 Folder = str | os.PathLike | None
 
@@ -59,44 +60,44 @@ class Store:
             if not self.server and not self.database.exists():
                 raise InputError(f"there are no runs in {self}; name the folder of mlflow.db with --store")
             with self._opening():
-                self._client = MlflowClient(self.server or database.uri_of(self.database))
-                self._client.search_experiments(max_results=1)
-                self._follow_move()
+                client = MlflowClient(self.server or database.uri_of(self.database))
+                for experiment in _experiments(client, ViewType.ALL):
+                    if not self.server and experiment.artifact_location != self.runs.as_uri():
+                        database.relocate(self.database, experiment.experiment_id, self.runs.as_uri())
+            self._client = client
         return self._client
 
     def start(self, kind: str, name: str | None = None, tags: Mapping[str, str] | None = None) -> Tracker:
         """A new run. It appears with all its tags at once."""
         check_name(name)
+        experiment = self.experiment()
         tags = {KIND: kind, "fl.format": str(FORMAT), **origin(), **(tags or {})}
-        run = self.client_for_writing().create_run(
-            self.experiment(), tags=tags, run_name=name or fresh_name(kind)
-        )
-        return Tracker(self, run)
-
-    def client_for_writing(self) -> MlflowClient:
-        with self._locked():
-            if not self.server and not self.database.exists():
-                database.create(self.database)
-        return self.client
+        with self._opening():
+            return Tracker(
+                self, self.client.create_run(experiment, tags=tags, run_name=name or fresh_name(kind))
+            )
 
     def experiment(self) -> str:
-        """The id of the experiment that new runs join. A deleted one keeps its name, so more are numbered."""
-        client, location = self.client_for_writing(), None if self.server else self.runs.as_uri()
-        with self._locked():
-            for name in itertools.chain([EXPERIMENT], (f"{EXPERIMENT}-{n}" for n in itertools.count(2))):
-                if client.get_experiment_by_name(name) is None:
+        """The id of the experiment that new runs join. It is created if need be, and so is the store."""
+        with self._opening():
+            self.runs.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.runs / "lock"):
+                if not self.server and not self.database.exists():
+                    database.create(self.database)
+                # The name may be taken: by a deleted experiment, by another program, or a moment ago by fl.
+                names = itertools.chain([EXPERIMENT], (f"{EXPERIMENT}-{n}" for n in itertools.count(2)))
+                while not (ours := _experiments(self.client)):
                     try:
-                        return client.create_experiment(name, location, {KIND: "runs"})
-                    except MlflowException as error:  # Another machine may have been quicker.
+                        location = None if self.server else self.runs.as_uri()
+                        return self.client.create_experiment(next(names), location, EXPERIMENT_TAGS)
+                    except MlflowException as error:
                         if error.error_code != "RESOURCE_ALREADY_EXISTS":
                             raise
-                if (found := client.get_experiment_by_name(name)).lifecycle_stage == "active":
-                    return found.experiment_id
-        raise AssertionError
+                return ours[0].experiment_id
 
     def search(self, condition: str = "", kind: str = "train") -> Iterator[Run]:
         """The runs of a kind that meet an MLflow filter, newest first."""
-        experiments = [experiment.experiment_id for experiment in self.client.search_experiments()]
+        experiments = [experiment.experiment_id for experiment in _experiments(self.client)]
         condition, token = " and ".join(filter(None, [f"tags.`{KIND}` = '{kind}'", condition])), None
         while experiments:
             page = self.client.search_runs(experiments, condition, max_results=50, page_token=token)
@@ -108,8 +109,8 @@ class Store:
         """The training run with this id or name, or `latest`."""
         if reference == "latest":
             runs = list(itertools.islice(self.search(), 1))
-        elif re.fullmatch("[0-9a-f]{32}", reference) and (run := self._with_id(reference)):
-            runs = [run]
+        elif re.fullmatch("[0-9a-f]{32}", reference) and (found := [*self.search(f"run_id = '{reference}'")]):
+            runs = found
         else:
             # MLflow's filters cannot quote every name, so any odd character is searched for as a wildcard.
             pattern = re.sub(r"[^A-Za-z0-9.-]", "_", reference)
@@ -123,30 +124,16 @@ class Store:
             raise InputError(f"{len(runs)} runs are named {reference!r}; give an id (newest first: {ids})")
         return runs[0]
 
-    def _with_id(self, run_id: str) -> Run | None:
-        return next(self.search(f"run_id = '{run_id}'"), None)
-
-    def _follow_move(self) -> None:
-        if not self.server:
-            for experiment in self.client.search_experiments(
-                ViewType.ALL, filter_string=f"tags.`{KIND}` = 'runs'"
-            ):
-                if experiment.artifact_location != self.runs.as_uri():
-                    database.relocate(self.database, experiment.experiment_id, self.runs.as_uri())
-
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        with self._opening():
-            self.runs.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.runs / "lock"):
-                yield
-
     @contextlib.contextmanager
     def _opening(self) -> Iterator[None]:
         try:
             yield
         except (OSError, MlflowException, sqlalchemy.exc.DBAPIError) as error:
-            self._client = None
             cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
             setting = "MLFLOW_TRACKING_URI" if self.server else "--store"
             raise InputError(f"cannot use the store {self}: {cause}; check {setting}") from error
+
+
+def _experiments(client: MlflowClient, view: int = ViewType.ACTIVE_ONLY) -> list[Experiment]:
+    """Those that fl made, whatever they are now called."""
+    return client.search_experiments(view, filter_string=f"tags.`{KIND}` = 'runs'")

@@ -2,8 +2,10 @@
 
 import contextlib
 import math
+import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
@@ -28,7 +30,7 @@ class Tracker:
         self.store, self.run = store, run
         self.run_id: str = run.info.run_id
         self.folder = store.runs / self.run_id
-        self.artifacts = self.folder / "artifacts"
+        self.artifacts, self.checkpoints = self.folder / "artifacts", self.folder / "checkpoints"
 
     def refresh(self) -> None:
         self.run = self.store.client.get_run(self.run_id)
@@ -60,10 +62,17 @@ class Tracker:
         if not self.store.server:
             database.delete_metrics(self.store.database, self.run_id, keys)
 
-    def download(self) -> None:
-        if self.store.server:
-            self.artifacts.mkdir(parents=True, exist_ok=True)
-            self.store.client.download_artifacts(self.run_id, "", str(self.artifacts))
+    def download(self, last: str) -> None:
+        """Copy a server's artifacts. Each file appears whole, and the one named `last` after all others."""
+        self.artifacts.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.folder) as draft:
+            self.store.client.download_artifacts(self.run_id, "", draft)
+            for path in sorted(Path(draft).rglob("*"), key=lambda path: (path.name == last, path)):
+                target = self.artifacts / path.relative_to(draft)
+                if path.is_dir():
+                    target.mkdir(exist_ok=True)
+                else:
+                    path.replace(target)
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:

@@ -1,6 +1,5 @@
 """`fl.run`: fit, evaluate and record."""
 
-import math
 import os
 import shlex
 from collections.abc import Mapping
@@ -12,9 +11,11 @@ from fl.config import Config
 from fl.config.files import build_config, config_hash, settings_of, with_absolute_paths
 from fl.errors import InputError
 from fl.experiment import prepare
-from fl.inference import checked, run_method
+from fl.inference import Posterior, checked, run_method
 from fl.metrics import evaluate
 from fl.runs import artifacts
+from fl.runs.bar import Bar
+from fl.runs.checkpoints import Cost
 from fl.runs.provenance import origin
 from fl.runs.request import BUDGETS, Request, budgets_of
 from fl.runs.result import Result, result_of
@@ -23,9 +24,7 @@ from fl.runs.signals import Signals
 from fl.runs.store import Folder, Store, check_name, fresh_name
 from fl.runs.stored import write_dataset, write_posterior
 from fl.runs.tracker import Tracker
-from fl.runs.watcher import Watcher
-
-VERDICT = ("converged", "warnings")
+from fl.runs.watcher import TRACE, Watcher
 
 
 def run(
@@ -76,9 +75,18 @@ def _default_name(config: Config) -> str:
 
 def _carry_out(job: Job, tracker: Tracker, show: bool) -> Result:
     try:
-        with Signals() as signals, tracker.running():
+        with Signals() as signals, tracker.running(), Bar(show) as bar:
             _open_books(job, tracker)
-            return _fit(job, tracker, Watcher(tracker, signals, job.cost, show))
+            bar.tell(job.experiment.dataset.notes)
+            bar.say("compiling")
+            method = job.experiment.method
+            with Watcher(tracker, signals, job.cost) as watcher:
+                progress = run_method(method, job.progress, [watcher, bar])
+                bar.say("checking")
+                posterior = checked(method.finish(progress))
+            result = _write_result(job, tracker, posterior, watcher.cost, bar)
+            _close_books(tracker, result, progress.step)
+            return result
     except BaseException as error:
         where = [] if tracker.store.root == Path.cwd() else ["--store", str(tracker.store.root)]
         error.add_note("To continue: " + shlex.join(["fl", "train", "--resume", tracker.run_id, *where]))
@@ -87,42 +95,38 @@ def _carry_out(job: Job, tracker: Tracker, show: bool) -> Result:
 
 def _open_books(job: Job, tracker: Tracker) -> None:
     """Record what is asked for, and withdraw the verdict on any shorter run."""
-    tags, logged = job.request.tags(), tracker.run.data.params
+    dataset, tags, logged = job.experiment.dataset, job.request.tags(), tracker.run.data.params
     params = {name: value for name, value in job.request.params().items() if name not in logged}
-    tracker.log(params=params, tags=tags | origin())
-    tracker.delete_tags([*VERDICT, *(name for name in BUDGETS if name not in tags)])
+    notes = {"notes": " ".join(dataset.notes)} if dataset.notes else {}
+    tracker.log(params=params, tags=tags | notes | origin())
+    tracker.delete_tags(["converged", "warnings", *(name for name in BUDGETS if name not in tags)])
     artifacts.write_config(tracker.artifacts, job.request.config)
-    write_dataset(tracker.artifacts, job.experiment.dataset)
+    write_dataset(tracker.artifacts, dataset)
 
 
-def _fit(job: Job, tracker: Tracker, watcher: Watcher) -> Result:
-    config, dataset, method = job.experiment.config, job.experiment.dataset, job.experiment.method
-    with watcher:
-        progress = run_method(method, job.progress, [watcher])
-        posterior = checked(method.finish(progress))
-    folder = tracker.artifacts
+def _write_result(job: Job, tracker: Tracker, posterior: Posterior, cost: Cost, bar: Bar) -> Result:
+    config, dataset, folder = job.experiment.config, job.experiment.dataset, tracker.artifacts
+    (folder / artifacts.OUTCOME).unlink(missing_ok=True)
     write_posterior(folder, posterior, dataset.y_units)
+    bar.say("measuring")
     evaluation = evaluate(posterior, dataset, key_from(config.stream("sampler").spawn(1)[0]))
     artifacts.write_evaluation(folder, posterior, dataset, evaluation)
-    warnings = tuple(dict.fromkeys((*posterior.warnings, *evaluation.warnings, *job.request.caveats)))
+    warnings = (*posterior.warnings, *evaluation.warnings, *job.request.caveats)
+    bar.say("drawing")
     try:
         artifacts.write_figures(folder, posterior, dataset, evaluation)
     except (ValueError, ArithmeticError) as error:
         warnings += (f"The figures could not be drawn, but the numbers stand: {error}",)
-    values = evaluation.metrics | {f"cost/{name}": value for name, value in watcher.cost._asdict().items()}
-    metrics = {name: float(value) for name, value in sorted(values.items()) if math.isfinite(value)}
+    metrics = evaluation.metrics | {f"cost/{name}": value for name, value in cost._asdict().items()}
     artifacts.write_outcome(folder, config_hash(config), metrics, warnings)
-    _close_books(tracker, metrics, warnings, posterior.converged, progress.step)
-    return Result(
-        tracker.run_id, tracker.run.info.run_name, config, dataset, posterior, metrics, warnings, folder
-    )
+    name = tracker.run.info.run_name
+    return Result(tracker.run_id, name, config, dataset, posterior, metrics, warnings, folder)
 
 
-def _close_books(
-    tracker: Tracker, metrics: dict[str, float], warnings: tuple[str, ...], converged: bool, step: int
-) -> None:
+def _close_books(tracker: Tracker, result: Result, step: int) -> None:
     """A metric's latest value is the one at the highest step, so an extension's replace the earlier ones."""
-    earlier = (key for key in tracker.run.data.metrics if not key.startswith("trace/"))
-    tracker.delete_metrics(key for key in earlier if key not in metrics)
-    tags = {"converged": str(converged).lower()} | ({"warnings": " ".join(warnings)} if warnings else {})
-    tracker.log(metrics=metrics, tags=tags, step=step)
+    earlier = (key for key in tracker.run.data.metrics if not key.startswith(TRACE))
+    tracker.delete_metrics(key for key in earlier if key not in result.metrics)
+    warnings = {"warnings": " ".join(result.warnings)} if result.warnings else {}
+    converged = str(bool(result.posterior.converged)).lower()
+    tracker.log(metrics=result.metrics, tags={"converged": converged, **warnings}, step=step)
