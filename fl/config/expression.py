@@ -25,6 +25,10 @@ PARAMETERS = {
 }
 """Each kernel's parameters, in positional order. One marked `?` exists only if it is written."""
 
+DEFAULTS = {"period": 1.0, "alpha": 1.0}
+"""The values of the parameters that have no flag."""
+RIGHT_RATIO = 0.25
+"""A nonstationary kernel that names nothing for its right side has this much of the lengthscale there."""
 LONGEST = 1000
 Value = float | tuple[float, ...]
 
@@ -36,6 +40,8 @@ class Slot:
     parameter: str
     value: Value | None
     """None where it is left to the flag of the same name."""
+    ratio: float = 1.0
+    """What the flag's value is multiplied by."""
     owner: str = ""
     """What tells it from its namesakes: `rbf_2.`, `term_1.`, or nothing for a lone kernel."""
 
@@ -47,6 +53,10 @@ class Slot:
     def name(self) -> str:
         """The hyperparameter that it is one of."""
         return self.parameter.removeprefix("right_")
+
+    def filled(self, flags: object) -> Value:
+        """The value, given the section of the config that holds the flags."""
+        return self.ratio * getattr(flags, self.name) if self.value is None else self.value
 
 
 @dataclass(frozen=True)
@@ -72,27 +82,34 @@ def parse(text: str) -> Expression:
     if len(text) > LONGEST:
         raise ValueError(f"a kernel expression has at most {LONGEST} characters")
     try:
-        terms = _sum(ast.parse(" ".join(text.split()).replace("^", "**"), mode="eval").body, None)
+        expression = _sum(ast.parse(" ".join(text.split()).replace("^", "**"), mode="eval").body, None)
     except (SyntaxError, RecursionError):
         raise ValueError(f"cannot read {text!r} as a sum of products of {_NAMES}") from None
-    lone = len(terms) == 1 and len(list(factors(terms))) == 1
-    return terms if lone else _labelled(terms, Counter())
+    return expression if len(factors(expression)) == 1 else _labelled(expression, Counter())
 
 
-def factors(expression: Expression) -> Iterator[Factor]:
+def terms(expression: Expression) -> Iterator[Term]:
+    """Every term, those within brackets included."""
     for term in expression:
+        yield term
         for factor in term.factors:
-            yield from [factor] if isinstance(factor, Factor) else factors(factor)
+            yield from () if isinstance(factor, Factor) else terms(factor)
 
 
-def slots(expression: Expression) -> Iterator[Slot]:
-    for term in expression:
-        yield term.variance
-        for factor in term.factors:
-            yield from factor.slots if isinstance(factor, Factor) else slots(factor)
+def factors(expression: Expression) -> list[Factor]:
+    return [factor for term in terms(expression) for factor in term.factors if isinstance(factor, Factor)]
 
 
-def check_inputs(expression: Expression, dim: int) -> None:
+def slots(expression: Expression) -> list[Slot]:
+    variances = [term.variance for term in terms(expression)]
+    return variances + [slot for factor in factors(expression) for slot in factor.slots]
+
+
+def check_setting(expression: Expression, dim: int, activation: str) -> None:
+    """Raise a ValueError if the expression does not suit this many inputs, or these hidden units."""
+    for factor in factors(expression):
+        if factor.kernel in ("network", "bnn") and len(factor.slots) > 1 and activation != "cos":
+            raise ValueError(f"a smoothness sets the frequencies of cosine units, not of {activation} units")
     for slot in slots(expression):
         if isinstance(slot.value, tuple) and len(slot.value) != dim:
             raise ValueError(f"{slot.label} lists {len(slot.value)} values, but the inputs number {dim}")
@@ -137,15 +154,23 @@ def _factor(node: ast.expr) -> Factor:
     if len(given) != len(call.args) + len(call.keywords) or not given.keys() <= set(names):
         raise ValueError(f"cannot read {ast.unparse(node)}; {kernel} takes {', '.join(names)}, once each")
     present = (name for name in names if name in given or name in PARAMETERS[kernel])
-    return Factor(kernel, tuple(Slot(name, _value(name, given.get(name))) for name in present))
+    own = {
+        name: Slot(name, _value(name, given[name]) if name in given else DEFAULTS.get(name))
+        for name in present
+    }
+    if kernel == "nonstationary" and "right_lengthscale" not in given:
+        left, ratio = own["lengthscale"].value, 1.0 if "right_smoothness" in given else RIGHT_RATIO
+        right = tuple(ratio * value for value in left) if isinstance(left, tuple) else left and ratio * left
+        own["right_lengthscale"] = Slot("right_lengthscale", right, ratio)
+    return Factor(kernel, tuple(own.values()))
 
 
-def _value(parameter: str, node: ast.expr | None) -> Value | None:
+def _value(parameter: str, node: ast.expr) -> Value:
     if isinstance(node, ast.List | ast.Tuple) and parameter.endswith(("lengthscale", "period")):
         return tuple(map(_number, node.elts))
     if parameter == "blend" and isinstance(node, ast.Constant) and node.value == 0:
         return 0.0
-    return None if node is None else _number(node)
+    return _number(node)
 
 
 def _number(node: ast.expr) -> float:

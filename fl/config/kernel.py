@@ -1,9 +1,37 @@
 """The student's kernel."""
 
-from fl.config.fields import section
+from typing import Any, Self
+
+import pydantic
+
+from fl.config.expression import factors, parse
+from fl.config.fields import NonNegative, section
 
 
 @section
 class KernelOptions:
     kernel: str = "rbf"
-    """rbf, matern12, matern32, matern52 or matern. For cosine layers, the law of the frequencies."""
+    """rbf, matern12, matern32, matern52 or matern; for cosine layers, the law of the frequencies. A gp also
+    takes rq, periodic, linear, nonstationary, network (the infinite-width limit), torus, or an expression
+    such as '4 * rbf(2) * periodic(period=0.5) + matern32'."""
+    tau: NonNegative = 0.0
+    """τ of the `torus` kernel, variance·(−Δ + τ²)^−smoothness."""
+
+    @pydantic.model_validator(mode="after")
+    def _kernel_exists(self: Any) -> Self:
+        if self.kernel == "torus":
+            if self.kind != "gp":
+                raise ValueError("--model.kernel torus needs --model.kind gp")
+            return self
+        if self.tau:
+            raise ValueError("--model.tau belongs to --model.kernel torus; leave it out")
+        for flag, text in [("kernel", self.kernel), *(("kernels", text) for text in self.kernels or ())]:
+            try:
+                names = {factor.kernel for factor in factors(parse(text))}
+            except ValueError as error:
+                raise ValueError(f"--model.{flag}: {error}") from None
+            if "bnn" in names:
+                raise ValueError(
+                    f"--model.{flag}: bnn is a teacher; use --model.kind bnn, or the kernel network"
+                )
+        return self

@@ -1,8 +1,29 @@
 """Covariance functions. `kernel(x, z)` is a Gram matrix, and kernels add, multiply and scale."""
 
 from fl.kernels.base import Kernel, Product, Scaled, Sum
-from fl.kernels.stationary import RBF, Linear, Matern12, Matern32, Matern52
+from fl.kernels.named import NAMED, from_expression
+from fl.kernels.network import FiniteNetwork, InfiniteNetwork
+from fl.kernels.nodes import Spectrum
+from fl.kernels.nonstationary import Linear, Nonstationary
+from fl.kernels.stationary import RBF, Matern, Matern12, Matern32, Matern52, Periodic, RationalQuadratic
 
-__all__ = ["RBF", "Kernel", "Linear", "Matern12", "Matern32", "Matern52", "Product", "Scaled", "Sum"]
-
-NAMED = {"rbf": RBF, "matern12": Matern12, "matern32": Matern32, "matern52": Matern52, "linear": Linear}
+__all__ = [
+    "NAMED",
+    "RBF",
+    "FiniteNetwork",
+    "InfiniteNetwork",
+    "Kernel",
+    "Linear",
+    "Matern",
+    "Matern12",
+    "Matern32",
+    "Matern52",
+    "Nonstationary",
+    "Periodic",
+    "Product",
+    "RationalQuadratic",
+    "Scaled",
+    "Spectrum",
+    "Sum",
+    "from_expression",
+]

@@ -4,10 +4,12 @@ import dataclasses
 from typing import Any, dataclass_transform
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, ScalarLike
 
 import fl.backend  # noqa: F401
+from fl.kernels.nodes import Spectrum
 
 Rows = Float[Array | np.ndarray, "rows dim"]
 Points = Float[Array | np.ndarray, "points dim"]
@@ -34,7 +36,9 @@ class Kernel:
         choices = [field.name for field in fields if field.metadata]
 
         def flatten(kernel: Any) -> tuple[tuple, tuple]:
-            return tuple(vars(kernel)[name] for name in numbers), tuple(vars(kernel)[name] for name in choices)
+            return tuple(vars(kernel)[name] for name in numbers), tuple(
+                vars(kernel)[name] for name in choices
+            )
 
         def unflatten(chosen: tuple, leaves: Any) -> Any:
             # JAX rebuilds pytrees around placeholders, which a type-checked __init__ would refuse.
@@ -43,6 +47,9 @@ class Kernel:
             return kernel
 
         jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+
+    # A NumPy number times a kernel is then left to __rmul__.
+    __array_ufunc__ = None
 
     def __call__(self, x: Rows, z: Points) -> Gram:
         """The Gram matrix k(x_i, z_j), as one compiled program."""
@@ -62,6 +69,10 @@ class Kernel:
         """S(ω) along one input, for which k(δ) = ∫ S(ω) cos ωδ dω over the whole line; None if unknown."""
         return None
 
+    def spectrum(self, rng: np.random.Generator, count: int, dim: int) -> Spectrum | None:
+        """Weighted frequencies, `count` for each stationary term; None if the kernel has no such draw."""
+        return None
+
     def __add__(self, other: "Kernel") -> "Kernel":
         return Sum(self, other)
 
@@ -69,6 +80,10 @@ class Kernel:
         return Product(self, other) if isinstance(other, Kernel) else Scaled(other, self)
 
     __rmul__ = __mul__
+
+
+def per_input(value: Lengthscale, dim: int) -> Float[Array, " dim"]:
+    return jnp.broadcast_to(jnp.asarray(value, float), (dim,))
 
 
 _gram = jax.jit(lambda kernel, x, z: kernel.gram(x, z))
@@ -89,6 +104,10 @@ class Scaled(Kernel):
         density = self.kernel.spectral_density(omega, axis)
         return None if density is None else self.variance * density
 
+    def spectrum(self, rng: np.random.Generator, count: int, dim: int) -> Spectrum | None:
+        unit = self.kernel.spectrum(rng, count, dim)
+        return unit and Spectrum(unit.frequencies, np.asarray(self.variance) * unit.weights)
+
 
 class Sum(Kernel):
     left: Kernel
@@ -103,6 +122,10 @@ class Sum(Kernel):
     def spectral_density(self, omega: Frequencies, axis: int = 0) -> Density | None:
         left, right = self.left.spectral_density(omega, axis), self.right.spectral_density(omega, axis)
         return None if left is None or right is None else left + right
+
+    def spectrum(self, rng: np.random.Generator, count: int, dim: int) -> Spectrum | None:
+        left, right = self.left.spectrum(rng, count, dim), self.right.spectrum(rng, count, dim)
+        return left and right and Spectrum(*map(np.concatenate, zip(left, right, strict=True)))
 
 
 class Product(Kernel):
