@@ -77,7 +77,7 @@ class TeacherOptions:
     def _options_read(self) -> set[str]:
         """The options that make a difference to this teacher, which is refused here if it is not one."""
         if self.teacher == "torus":
-            return SIZES | {"smoothness", "tau"}
+            return SIZES | {"smoothness", "tau", "variance"}
         try:
             expression = parse(self.teacher)
             check_setting(expression, self.dim, self.activation)

@@ -17,17 +17,16 @@ from fl.kernels.torus import Torus
 from fl.memory import require_memory
 from fl.theory import lattice
 from fl.theory.aliasing import Spectrum
-from fl.theory.interpolation import interpolate
+from fl.theory.interpolation import interpolate_many
 from fl.theory.torus import explained
 
 TEST_SIDE = {1: 2**16, 2: 2**8}
 """Test values are drawn given a lattice at least this fine, so they are the same for all coarser ones.
 Their small residuals about its interpolant are taken to be independent of each other."""
-POINTS_PER_CALL = 2048
 
 
 def torus_kernel(config: Config) -> Kernel:
-    return Torus(config.data.smoothness, config.data.tau)
+    return Torus(config.data.smoothness, config.data.tau, config.data.variance)
 
 
 def _modes(variances: Float[np.ndarray, "..."], rng: np.random.Generator) -> Complex[np.ndarray, "..."]:
@@ -67,7 +66,7 @@ def load_torus(config: Config) -> Dataset:
 
     on_lattice, between = map(generators, config.stream("teacher").spawn(2))
     train_noise, test_noise = map(generators, config.stream("noise").spawn(2))
-    variances = np.asarray(Spectrum(data.smoothness, data.tau, dim).aliased(fine))
+    variances = data.variance * np.asarray(Spectrum(data.smoothness, data.tau, dim).aliased(fine))
     if not variances.min() > 0:
         raise InputError("the torus's spectrum underflows in float64; lower --data.smoothness")
     modes = np.stack([_modes(variances, rng) for rng in on_lattice])
@@ -80,10 +79,8 @@ def load_torus(config: Config) -> Dataset:
         return np.stack([rng.normal(size=data.n_test) for rng in rngs], 1)
 
     x_test = np.random.default_rng(config.stream("inputs")).uniform(size=(data.n_test, dim))
-    blocks = np.split(x_test, range(POINTS_PER_CALL, data.n_test, POINTS_PER_CALL))
-    given = [interpolate(data.smoothness, data.tau, modes, block, zero_mean=True) for block in blocks]
-    mean, variance = (np.concatenate(part) for part in zip(*given, strict=True))
-    f_test = mean + np.sqrt(variance)[:, None] * normals(between)
+    mean, variance = interpolate_many(data.smoothness, data.tau, modes, x_test)
+    f_test = mean + np.sqrt(data.variance * variance)[:, None] * normals(between)
 
     x_train, y_train = np.empty((0, dim)), np.empty((0, data.tasks))
     if side:

@@ -37,6 +37,8 @@ class Torus(Kernel):
 
     smoothness: ScalarLike
     tau: ScalarLike = 0.0
+    variance: ScalarLike = 1.0
+    """σ², the factor on the operator. The variance of f is far smaller."""
 
     def gram(self, x: Rows, z: Points) -> Gram:
         spectrum = Spectrum(jnp.asarray(self.smoothness, float), self.tau, x.shape[1])
@@ -53,7 +55,7 @@ class Torus(Kernel):
             left, right = (both[0][:, :, None] * both[1][:, None, :] for both in (left, right))
             far = jnp.einsum("xab,zab->xz", left * smooth[None], right)
         gaps = x[:, None, :] - z[None, :, :]
-        return far + _radial(in_space, ((gaps - jnp.rint(gaps)) ** 2).sum(-1))
+        return self.variance * (far + _radial(in_space, ((gaps - jnp.rint(gaps)) ** 2).sum(-1)))
 
     def variances(self, x: Rows) -> Float[Array, " rows"]:
         origin = jnp.zeros((1, x.shape[1]))

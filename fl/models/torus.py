@@ -51,7 +51,7 @@ class TorusModel(Model):
         self.variance = hyper(config, "variance")
 
     def kernel(self) -> Kernel:
-        return Torus(self.smoothness(), self.tau()) * self.variance()
+        return Torus(self.smoothness(), self.tau(), self.variance())
 
     def gram(self, x: Inputs, z: Points) -> Float[Array, "rows points"]:
         return self.kernel().gram(x, z)

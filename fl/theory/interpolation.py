@@ -17,6 +17,8 @@ from fl.theory.aliasing import KAPPA, NODES, Spectrum, at_modes
 from fl.theory.lattice import Either, mirrored
 from fl.theory.torus import past_zero
 
+POINTS_PER_CALL = 1024
+
 
 def _moments(modes: Complex[Array, "..."], sites: Int[Array, "points dim"]) -> Complex[Array, "..."]:
     """Σ_k modes_k·T_r(2κ)·exp(2πi k·j/n) at each site j and degree r, as (…, points, r) or (…, points, r, r).
@@ -90,3 +92,16 @@ def interpolate(
     left += (tail - jnp.abs(twisted)) * ((tail + jnp.abs(twisted)) * second[None])
     floor = noise * mirrored(share + aliases * inverse).sum()
     return mean, jnp.maximum(left.reshape(count, NODES**dim).sum(1), 0) + floor
+
+
+def interpolate_many(
+    smoothness: ScalarLike,
+    tau: ScalarLike,
+    modes: Complex[np.ndarray, "tasks ..."],
+    at: Float[np.ndarray, "points dim"],
+    noise: float = 0.0,
+) -> tuple[Float[np.ndarray, "points tasks"], Float[np.ndarray, " points"]]:
+    """The same for a field known to have mean zero, at more points than memory would take at once."""
+    blocks = np.split(at, range(POINTS_PER_CALL, len(at), POINTS_PER_CALL))
+    parts = [interpolate(smoothness, tau, modes, block, noise, zero_mean=True) for block in blocks]
+    return np.concatenate([mean for mean, _ in parts]), np.concatenate([variance for _, variance in parts])
