@@ -3,7 +3,7 @@
 Targets are (rows, tasks): the tasks are independent given the covariance C of one column of y.
 """
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ Targets = Float[Array, "rows tasks"]
 Scalar = Float[Array, ""]
 
 
+@runtime_checkable
 class Covariance(Protocol):
     """The covariance of one column of y, noise included."""
 
