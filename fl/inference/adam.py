@@ -18,6 +18,7 @@ class Descent(NamedTuple):
     moments: optax.ScaleByAdamState
     previous: Vector
     """The last point whose loss was finite."""
+    halfway: Vector
     barrier: Array
     gradients: Array
 
@@ -28,7 +29,7 @@ class Adam:
 
     def init(self, point: Point) -> Descent:
         vector, _ = self.objective.flatten(point)
-        return Descent(MOMENTS.init(vector), vector, jnp.zeros((), vector.dtype), jnp.zeros((), int))
+        return Descent(MOMENTS.init(vector), vector, vector, jnp.zeros((), vector.dtype), jnp.zeros((), int))
 
     def __call__(
         self, shared: tuple, state: tuple[Point, Descent], key: PRNGKeyArray, step: Array
@@ -39,7 +40,8 @@ class Adam:
         share = (descent.gradients + 0.5) / steps
         rate = peak * jnp.minimum(share / WARM_SHARE, jnp.cos(jnp.pi / 2 * share) ** 2)
         ascent, moments = MOMENTS.update(at.gradient, descent.moments)
-        moved = vector - rate * ascent, Descent(moments, vector, at.barrier, descent.gradients + 1)
+        halfway = jnp.where(share <= 0.5, vector, descent.halfway)
+        moved = vector - rate * ascent, Descent(moments, vector, halfway, at.barrier, descent.gradients + 1)
         undone = descent.previous, descent._replace(gradients=descent.gradients + 1)
         vector, descent = optax.tree.where(jnp.isfinite(at.value), moved, undone)
         return (restore(vector), descent), {"loss": at.value}

@@ -10,9 +10,9 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fl.backend import on_all_cores
-from fl.inference.map import negative_log_posterior
 from fl.inference.method import Problem
-from fl.models import Hyper, Model, Theta
+from fl.inference.mode import negative_log_posterior
+from fl.models import FeatureModel, Hyper, Model, Theta
 from fl.models.laws import UnitLaw
 
 FISHER_SAMPLES = 256
@@ -21,11 +21,11 @@ FLAT_PHASE = 1 / (2 * np.pi)
 
 
 class Precision(NamedTuple):
-    """S·V·diag(values)·Vᵀ·S, where S² is the diagonal of the prior's precision."""
+    """Relative to the prior's precision, whose diagonal is scale²: `values` along `vectors`, and 1 across them."""
 
     scale: Float[np.ndarray, " size"]
-    values: Float[np.ndarray, " size"]
-    vectors: Float[np.ndarray, "size size"] | None
+    values: Float[np.ndarray, " rank"]
+    vectors: Float[np.ndarray, "size rank"] | None
     """None stands for the identity."""
 
     def logdet(self) -> float:
@@ -33,8 +33,9 @@ class Precision(NamedTuple):
 
     def colour(self, white: Float[np.ndarray, "draws size"]) -> Float[np.ndarray, "draws size"]:
         """Draws with this precision, from standard normals."""
-        draws = white / np.sqrt(self.values)
-        return (draws if self.vectors is None else draws @ self.vectors.T) / self.scale
+        if self.vectors is None:
+            return white / np.sqrt(self.values) / self.scale
+        return (white + (white @ self.vectors * (self.values**-0.5 - 1)) @ self.vectors.T) / self.scale
 
 
 @jax.jit
@@ -59,6 +60,29 @@ def _hessian_row(problem: Problem, theta: Theta, key: PRNGKeyArray, index: Array
     return jax.jvp(gradient, (vector,), (jnp.zeros_like(vector).at[index].set(1),))[1]
 
 
+@jax.jit
+def _solve(problem: Problem, theta: Theta, b: Array) -> Array:
+    return problem.model.at(theta).covariance(problem.x).solve(b)
+
+
+@partial(jax.jit, static_argnums=0)
+def _sensitivity(by_column: bool, problem: Problem, theta: Theta, alpha: Array, index: Array) -> Array:
+    """One column or row of the Jacobian of Cα in θ."""
+    vector, unravel = ravel_pytree(theta)
+
+    def product(moved: Array) -> Array:
+        model, x = problem.model.at(unravel(moved)), problem.x
+        if isinstance(model, FeatureModel):
+            signal = model.features(x) @ (model.features(x).T @ alpha)
+        else:
+            signal = model.gram(x, x) @ alpha
+        return (signal + model.noise() ** 2 * alpha).ravel()
+
+    if by_column:
+        return jax.jvp(product, (vector,), (jnp.zeros_like(vector).at[index].set(1),))[1]
+    return jax.grad(lambda moved: product(moved)[index])(vector)
+
+
 @partial(jax.jit, static_argnums=3)
 def _fisher_diagonal(problem: Problem, theta: Theta, key: PRNGKeyArray, samples: int) -> Array:
     """The mean square of the evidence's gradient, over targets drawn from the model itself."""
@@ -77,6 +101,25 @@ def hessian(problem: Problem, theta: Theta, key: PRNGKeyArray) -> Precision:
     scale = np.sqrt(np.asarray(_prior_precision(problem.model.at(theta))))
     rows = np.array(on_all_cores(partial(_hessian_row, problem, theta, key), np.arange(len(scale))))
     return Precision(scale, *np.linalg.eigh((rows + rows.T) / 2 / np.outer(scale, scale)))
+
+
+def average_information(problem: Problem, theta: Theta) -> Precision:
+    """The prior's precision plus ½UᵀC⁻¹U, where column i of U is (∂C/∂θ_i)C⁻¹y.
+
+    Its mean over y is the Fisher information of p(y | θ). It is positive, and its rank is at most the number
+    of targets, so it needs no matrix of θ by θ.
+    """
+    scale = np.sqrt(np.asarray(_prior_precision(problem.model.at(theta))))
+    size, (rows, tasks) = len(scale), problem.y.shape
+    if rows == 0:
+        return Precision(scale, np.ones(size), None)
+    by_column, alpha = size <= rows * tasks, _solve(problem, theta, problem.y)
+    part = partial(_sensitivity, by_column, problem, theta, alpha)
+    parts = np.array(on_all_cores(part, np.arange(min(size, rows * tasks))))
+    basis, reduced = np.linalg.qr((parts if by_column else parts.T) / scale[:, None])
+    solved = np.asarray(_solve(problem, theta, reduced.T.reshape(rows, -1))).reshape(rows * tasks, -1)
+    values, vectors = np.linalg.eigh(reduced @ solved / 2)
+    return Precision(scale, 1 + np.maximum(values, 0), basis @ vectors)
 
 
 def diagonal_fisher(problem: Problem, theta: Theta, key: PRNGKeyArray) -> Precision:

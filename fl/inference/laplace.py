@@ -5,21 +5,18 @@ A normal over the readout too would pair it with hidden weights that it was not 
 
 from typing import Any, ClassVar
 
-import jax
 import numpy as np
 
-from fl.inference.curvature import Precision, diagonal_fisher, hessian
-from fl.inference.map import Map, negative_log_posterior, stages
+from fl.inference.curvature import Precision, average_information, diagonal_fisher, hessian
 from fl.inference.method import Progress
+from fl.inference.mode import ModeFinder, negative_log_posterior, stages
 from fl.inference.objective import Objective, weight_names
-from fl.inference.optimiser import Optimiser
 from fl.inference.outcome import Outcome
 from fl.inference.posterior import Posterior
-from fl.models import Model
 from fl.models.laws import LOG_2PI
 
-FULL_SIZE = 2048
-"""The most entries of θ whose whole Hessian is used."""
+JACOBIAN_FLOATS = 20_000_000
+"""The most weights × targets for which more than the diagonal of the curvature is kept."""
 FLATTEST = 0.1
 """The least curvature, as a share of the prior's, at which a mode of hyperparameters is taken on trust."""
 
@@ -27,16 +24,12 @@ ONE_MODE = (
     "Laplace's log_marginal_likelihood counts one of a network's many modes, so it can be far off; "
     "--inference.method smc estimates the whole."
 )
-DIAGONAL = f"θ has more than {FULL_SIZE} entries, so Laplace kept only the diagonal of its curvature."
-FLAT = "Not converged: the posterior is flat or a saddle where the optimiser stopped; use --inference.method hmc."
+DIAGONAL = "With this many weights and rows, Laplace kept only the diagonal of its curvature."
+FLAT = "Not converged: the posterior is flat where the optimiser stopped; use --inference.method hmc."
 
 
-class Laplace(Optimiser):
-    defaults: ClassVar[dict[str, Any]] = Optimiser.defaults | {"draws": 1000}
-
-    @classmethod
-    def refusal(cls, model: Model) -> str | None:
-        return Map.refusal(model)
+class Laplace(ModeFinder):
+    defaults: ClassVar[dict[str, Any]] = ModeFinder.defaults | {"draws": 1000}
 
     def takes_minibatches(self) -> bool:
         return False
@@ -50,14 +43,14 @@ class Laplace(Optimiser):
         if not mode.point:
             return self.posterior(mode, {}, 1, metrics={"log_marginal_likelihood": -mode.loss})
         mode, precision = self._precision(mode)
-        size, count = len(precision.values), self.option("draws")
+        size, count = len(precision.scale), self.option("draws")
         moves = precision.colour(self.generator().normal(size=(count, size)))
         theta = {}
         for name, value in sorted(mode.point.items()):
             own, moves = np.hsplit(moves, [value.size])
             theta[name] = value + own.reshape(count, *value.shape)
         evidence = -mode.loss + (size * LOG_2PI - precision.logdet()) / 2
-        notes = {ONE_MODE: weight_names(self.problem.model), DIAGONAL: precision.vectors is None}
+        notes = {ONE_MODE: weight_names(self.problem.model), DIAGONAL: self._too_large(mode)}
         return self.posterior(
             mode,
             theta,
@@ -67,13 +60,18 @@ class Laplace(Optimiser):
             warnings=[note for note, applies in notes.items() if applies],
         )
 
+    def _too_large(self, mode: Outcome) -> bool:
+        size = sum(mode.point[name].size for name in weight_names(self.problem.model))
+        return size * self.problem.y.size > JACOBIAN_FLOATS
+
     def _precision(self, mode: Outcome) -> tuple[Outcome, Precision]:
-        size = sum(value.size for value in jax.tree.leaves(mode.point))
-        precision = (hessian if size <= FULL_SIZE else diagonal_fisher)(self.problem, mode.point, self.key)
+        if self._too_large(mode):
+            return mode, diagonal_fisher(self.problem, mode.point, self.key)
         if weight_names(self.problem.model):
-            # A network's mode has flat directions, along which the draws would be wider than the prior.
-            return mode, precision._replace(values=np.maximum(precision.values, 1))
-        if precision.values.min() < FLATTEST:
+            # At a network's mode the units coincide, and the Hessian sees only the spike that this makes.
+            return mode, average_information(self.problem, mode.point)
+        precision = hessian(self.problem, mode.point, self.key)
+        if not precision.values.min() >= FLATTEST:
             mode = mode._replace(doubts=(*mode.doubts, FLAT))
         return mode, precision._replace(values=np.maximum(precision.values, FLATTEST))
 

@@ -8,8 +8,8 @@ from jaxtyping import Array, PRNGKeyArray
 
 from fl.gaussian import Scalar
 from fl.inference.method import Problem, Progress
-from fl.inference.objective import Objective, Point, weight_names
-from fl.inference.optimiser import Optimiser
+from fl.inference.mode import ModeFinder, negative_log_posterior, stages, theta_of
+from fl.inference.objective import READOUT, Objective, Point, weight_names
 from fl.inference.outcome import Outcome, loss_curve
 from fl.inference.posterior import Posterior
 from fl.inference.weight_space import (
@@ -20,20 +20,7 @@ from fl.inference.weight_space import (
     readout_shape,
     require_noise,
 )
-from fl.models import FeatureModel, Hyper, Model, Offer, Theta
-
-READOUT = "readout"
-SCALES = ("lengthscale", "variance", "noise")
-
-
-def negative_log_posterior(problem: Problem, point: Point, key: PRNGKeyArray) -> Scalar:
-    """−log p(y, θ), with any readout integrated out."""
-    model = problem.model.at(theta_of(point))
-    return -model.log_prior() - model.log_evidence(problem.x, problem.y)
-
-
-def theta_of(point: Point) -> Theta:
-    return {name: value for name, value in point.items() if name != READOUT}
+from fl.models import FeatureModel, Offer, Theta
 
 
 @jax.jit
@@ -57,29 +44,7 @@ class _Minibatch:
         return -log_joint_estimate(problem, weights, minibatch(problem, key, self.size))
 
 
-def stages(model: Model) -> tuple[Objective, tuple[str, ...]]:
-    """The objective that sets the hyperparameters, and the entries of θ that go on moving after it.
-
-    A joint mode in the scales says nothing of the data: weights that interpolate send the noise to zero, and
-    the lengthscale and variance trade against the weights' size. So the scales take their mode while the
-    hidden weights are still a prior draw and f is integrated out, and are then held.
-    """
-    latents, weights = model.latents(), weight_names(model)
-    hypers = {name: latent.name for name, latent in latents.items() if isinstance(latent, Hyper)}
-    held = [name for name, label in hypers.items() if not weights or any(s in label for s in SCALES)]
-    first = Objective(negative_log_posterior, tuple(hypers) if held else ())
-    return first, tuple(name for name in latents if name not in held)
-
-
-class Map(Optimiser):
-    needs = frozenset({Offer.DIFFERENTIABLE})
-
-    @classmethod
-    def refusal(cls, model: Model) -> str | None:
-        if not model.offers() & {Offer.PARAMETERS, Offer.READOUT}:
-            return f"it needs {Offer.PARAMETERS.value}"
-        return super().refusal(model)
-
+class Map(ModeFinder):
     def takes_minibatches(self) -> bool:
         return Offer.READOUT in self.problem.model.offers()
 

@@ -8,9 +8,8 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from fl.gaussian import Scalar
-from fl.inference.map import READOUT
 from fl.inference.method import Problem
-from fl.inference.objective import Point, condition_number
+from fl.inference.objective import READOUT, Point, condition_number
 from fl.inference.weight_space import minibatch
 from fl.models import FeatureModel, Model, Theta
 from fl.models.laws import LOG_2PI, UnitLaw

@@ -20,6 +20,8 @@ Loss = Callable[[Problem, Point, PRNGKeyArray], Scalar]
 """It must be hashable: a module's function, or a frozen dataclass that holds its settings."""
 Vector = Float[Array, " free"]
 
+READOUT = "readout"
+"""Its name in a point."""
 BARRIER_CONDITION = DOUBTFUL_CONDITION / 3
 
 
@@ -51,7 +53,7 @@ class Objective:
     tolerance: float = 1e-5
     patience: int = 25
     """L-BFGS has converged once this many gradients have lowered the loss by less than `tolerance`.
-    Adam has once its last quarter has."""
+    Adam has if repeating the move of its second half would lower it by less."""
 
     def loosened(self) -> "Objective":
         """For a log density over hidden weights, whose last hundredths of a nat take thousands of steps."""

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from fl.backend import cores
+from fl.backend import cores, on_all_cores
 from fl.config import InferenceConfig
 from fl.errors import NumericalError
 from fl.inference.adam import Adam
@@ -141,16 +141,13 @@ class Optimiser(Method):
 
     def outcomes(self, progress: Progress) -> list[Outcome]:
         """How each start ended, leaving out those that found no finite loss."""
-        found = [
-            judge(
-                self.problem,
-                self.objectives(),
-                *jax.tree.map(lambda leaf, start=start: leaf[start], tuple(progress.state)),
-                progress.records.get("loss", np.zeros((self.starts, 0)))[start],
-                self.key,
-            )
-            for start in range(self.starts)
-        ]
+        objectives = self.objectives()
+
+        def of(start: int) -> Outcome:
+            point, searches = jax.tree.map(lambda leaf: leaf[start], progress.state)
+            return judge(self.problem, objectives, point, searches, self.key)
+
+        found = on_all_cores(of, range(self.starts))
         if not (finite := [outcome for outcome in found if np.isfinite(outcome.loss)]):
             raise NumericalError(f"no start found a finite loss: {CAUSE}")
         return finite

@@ -6,21 +6,24 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from fl.backend import on_all_cores
 from fl.inference.guards import HOPELESS_CONDITION
 from fl.inference.lbfgs import Search
 from fl.inference.method import Problem
-from fl.inference.objective import Loss, Objective, Point
+from fl.inference.objective import Loss, Objective, Point, Vector
 from fl.models import Hyper
 
-FINAL_SAMPLES = 512
+FINAL_SAMPLES = 256
 """Of a stochastic loss at the last point. Every start gets the same keys, so they compare closely."""
 CURVE_SAMPLES = 16
 CURVE_GRID = np.linspace(-1.25, 1.25, 41)
 """Logarithms of a hyperparameter's ratio to its estimate."""
 WORRYING_FAILURES = 0.01
+NUDGE = 0.02
+FEWEST = 20
+"""Steps of Adam that can be judged."""
 
 SINGULAR = (
     "Not converged: the loss goes on falling towards a covariance that is singular in float64, so the fit "
@@ -47,16 +50,38 @@ def _sample(loss: Loss, count: int, problem: Problem, point: Point, key: PRNGKey
     return jax.lax.map(lambda each: loss(problem, point, each), keys)
 
 
-def _adam_doubts(losses: np.ndarray, tolerance: float) -> list[str]:
-    """Compare the last eighth of the steps with the eighth a quarter before it."""
-    if len(losses) < 64:
-        return [UNFINISHED]
-    eighths = np.array_split(losses, 8)
-    if np.mean(~np.isfinite(np.concatenate(eighths[5:]))) > WORRYING_FAILURES:
+@partial(jax.jit, static_argnums=0)
+def _along_last_half(
+    objective: Objective, problem: Problem, point: Point, halfway: Vector, key: PRNGKeyArray
+) -> Float[Array, "3 samples"]:
+    """Samples of the loss just before, at and just beyond the last point, on the line from the halfway one."""
+    vector, restore = objective.flatten(point)
+
+    def at(shift: Array) -> Array:
+        return _sample(
+            objective.loss, FINAL_SAMPLES, problem, restore(vector + shift * (vector - halfway)), key
+        )
+
+    return jax.lax.map(at, NUDGE * jnp.arange(-1.0, 2.0))
+
+
+def _mean_and_error(samples: np.ndarray) -> tuple[float, float]:
+    finite = samples[np.isfinite(samples)]
+    if len(finite) < (1 - WORRYING_FAILURES) * len(samples):
+        return np.inf, np.inf
+    return finite.mean(), finite.std() / np.sqrt(len(finite))
+
+
+def _adam_doubts(nearby: np.ndarray, tolerance: float) -> list[str]:
+    """Would carrying on as far again lower the loss?
+
+    The curve of losses cannot tell: it falls with the step size even around a minimum.
+    """
+    with np.errstate(invalid="ignore"):
+        gain, error = _mean_and_error((nearby[0] - nearby[2]) / (2 * NUDGE))
+    if np.isinf(gain):
         return [f"{UNSTABLE} Lower --inference.learning-rate, or raise --model.noise."]
-    before, after = (part[np.isfinite(part)] for part in (eighths[5], eighths[7]))
-    error = np.sqrt(before.var() / len(before) + after.var() / len(after))
-    return [UNFINISHED] if before.mean() - after.mean() > tolerance + 3 * error else []
+    return [UNFINISHED] if gain > tolerance + 3 * error else []
 
 
 def _lbfgs_doubts(search: Search) -> list[str]:
@@ -66,30 +91,25 @@ def _lbfgs_doubts(search: Search) -> list[str]:
 
 
 def judge(
-    problem: Problem,
-    objectives: list[Objective],
-    point: dict[str, Any],
-    searches: tuple,
-    losses: np.ndarray,
-    key: PRNGKeyArray,
+    problem: Problem, objectives: list[Objective], point: dict[str, Any], searches: tuple, key: PRNGKeyArray
 ) -> Outcome:
-    """The outcome of one start, from its optimiser's states and the loss at each step."""
-    doubts, barrier, last = [], 0.0, objectives[-1]
+    """The outcome of one start, from its optimiser's states."""
+    doubts, loss, error, barrier = [], 0.0, 0.0, 0.0
     for objective, search in zip((each for each in objectives if each.free), searches, strict=True):
         if objective.stochastic:
-            doubts += _adam_doubts(losses[-search.gradients :], objective.tolerance)
+            nearby = np.asarray(_along_last_half(objective, problem, point, search.halfway, key))
+            (loss, error), barrier = _mean_and_error(nearby[1]), search.barrier
+            doubts += _adam_doubts(nearby, objective.tolerance) if search.gradients > FEWEST else [UNFINISHED]
         else:
+            barrier = search.at.barrier
+            loss, error = (search.at.value - barrier if np.isfinite(search.at.value) else np.inf), 0.0
             doubts += _lbfgs_doubts(search)
-        barrier = float((search if objective.stochastic else search.at).barrier)
         doubts += [SINGULAR] if barrier else []
-    if last.free and not last.stochastic:
-        loss, error = searches[-1].at.value - barrier, 0.0
-    else:
-        values = np.asarray(_sample(last.loss, FINAL_SAMPLES if last.stochastic else 1, problem, point, key))
-        with np.errstate(invalid="ignore"):
-            loss, error = values.mean(), values.std() / np.sqrt(len(values))
+    if not (last := objectives[-1]).free:
+        count = FINAL_SAMPLES if last.stochastic else 1
+        loss, error = _mean_and_error(np.asarray(_sample(last.loss, count, problem, point, key)))
     gradients = sum(int(search.gradients) for search in searches)
-    return Outcome(point, float(loss), float(error), barrier, gradients, tuple(dict.fromkeys(doubts)))
+    return Outcome(point, float(loss), float(error), float(barrier), gradients, tuple(dict.fromkeys(doubts)))
 
 
 @partial(jax.jit, static_argnums=(0, 1))

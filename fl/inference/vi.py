@@ -4,10 +4,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fl.inference.map import READOUT
 from fl.inference.mean_field import LOG_SD, MEAN, WeightSpaceLoss, collapsed_loss, drawn_condition
 from fl.inference.method import Progress
-from fl.inference.objective import Objective
+from fl.inference.mode import nothing_to_fit
+from fl.inference.objective import READOUT, Objective
 from fl.inference.optimiser import Optimiser
 from fl.inference.posterior import Posterior
 from fl.inference.weight_space import readout_shape, require_noise
@@ -23,9 +23,7 @@ class MeanField(Optimiser):
 
     @classmethod
     def refusal(cls, model: Model) -> str | None:
-        if not model.offers() & {Offer.PARAMETERS, Offer.READOUT}:
-            return f"it needs {Offer.PARAMETERS.value}"
-        return super().refusal(model)
+        return super().refusal(model) or nothing_to_fit(model)
 
     @property
     def readout(self) -> tuple[int, int] | None:

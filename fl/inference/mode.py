@@ -1,0 +1,76 @@
+"""The search for a posterior mode, which MAP, ensembles and Laplace share."""
+
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from fl.config import InferenceConfig
+from fl.gaussian import Scalar
+from fl.inference.method import Problem
+from fl.inference.objective import READOUT, Objective, Point, weight_names
+from fl.inference.optimiser import Optimiser
+from fl.models import Hyper, Model, Offer, Theta
+from fl.models.laws import UnitLaw
+
+SCALES = ("lengthscale", "variance", "noise")
+FREQUENCY_FACTORS = (1, 8, 4, 2)
+SMALL_NETWORK = 1024
+"""A network with at most this many hidden weights has modes that differ much and cost little."""
+
+
+def theta_of(point: Point) -> Theta:
+    return {name: value for name, value in point.items() if name != READOUT}
+
+
+def negative_log_posterior(problem: Problem, point: Point, key: PRNGKeyArray) -> Scalar:
+    """−log p(y, θ), with any readout integrated out."""
+    model = problem.model.at(theta_of(point))
+    return -model.log_prior() - model.log_evidence(problem.x, problem.y)
+
+
+def stages(model: Model) -> tuple[Objective, tuple[str, ...]]:
+    """The objective that sets the hyperparameters, and the entries of θ that go on moving after it.
+
+    A joint mode in the scales says nothing of the data: weights that interpolate send the noise to zero, and
+    the lengthscale and variance trade against the weights' size. So the scales take their mode while the
+    hidden weights are still a prior draw and f is integrated out, and are then held.
+    """
+    latents, weights = model.latents(), weight_names(model)
+    hypers = {name: latent.name for name, latent in latents.items() if isinstance(latent, Hyper)}
+    held = [name for name, label in hypers.items() if not weights or any(s in label for s in SCALES)]
+    first = Objective(negative_log_posterior, tuple(hypers) if held else ())
+    return first, tuple(name for name in latents if name not in held)
+
+
+def nothing_to_fit(model: Model) -> str | None:
+    return (
+        None if model.offers() & {Offer.PARAMETERS, Offer.READOUT} else f"it needs {Offer.PARAMETERS.value}"
+    )
+
+
+class ModeFinder(Optimiser):
+    needs = frozenset({Offer.DIFFERENTIABLE})
+
+    @classmethod
+    def refusal(cls, model: Model) -> str | None:
+        return super().refusal(model) or nothing_to_fit(model)
+
+    def resolve(self, config: InferenceConfig) -> InferenceConfig:
+        model = self.problem.model
+        size = sum(model.theta()[name].size for name in weight_names(model))
+        if size and getattr(config, self.starts_option) is None and self.starts_option == "starts":
+            config = replace(config, starts=8 if size <= SMALL_NETWORK else 1)
+        return super().resolve(config)
+
+    def initial_points(self) -> dict[str, np.ndarray]:
+        """Gradients do not carry a cosine unit to a far frequency, so later starts draw wider ones.
+
+        Not so where the lengthscale is learned: it would grow to undo them, and then be held.
+        """
+        points, model = super().initial_points(), self.problem.model
+        for name, latent in model.latents().items():
+            law, reads_inputs = latent.law(), latent.value.shape[-1:] == (self.problem.x.shape[1] + 1,)
+            if isinstance(law, UnitLaw) and law.periodic and reads_inputs and not model.rescalings():
+                points[name][:, :, :-1] *= np.resize(FREQUENCY_FACTORS, self.starts)[:, None, None]
+        return points
