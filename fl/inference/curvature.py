@@ -21,7 +21,7 @@ FLAT_PHASE = 1 / (2 * np.pi)
 
 
 class Precision(NamedTuple):
-    """Relative to the prior's precision, whose diagonal is scale²: `values` along `vectors`, and 1 across them."""
+    """As a ratio to the prior's, diag(scale²): `values` along `vectors`, and 1 across them."""
 
     scale: Float[np.ndarray, " size"]
     values: Float[np.ndarray, " rank"]

@@ -54,7 +54,7 @@ def _sample(loss: Loss, count: int, problem: Problem, point: Point, key: PRNGKey
 def _along_last_half(
     objective: Objective, problem: Problem, point: Point, halfway: Vector, key: PRNGKeyArray
 ) -> Float[Array, "3 samples"]:
-    """Samples of the loss just before, at and just beyond the last point, on the line from the halfway one."""
+    """The loss just before, at and just beyond the last point, on the line from the halfway one."""
     vector, restore = objective.flatten(point)
 
     def at(shift: Array) -> Array:
