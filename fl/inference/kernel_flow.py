@@ -1,5 +1,6 @@
 """Kernel Flow: the θ under which half of the rows explain the most of them all, whatever its prior."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -27,12 +28,12 @@ WHOLE_GRID = 1024
 """Unless the batch size is given, a grid of at most this many rows is taken whole."""
 
 
-def _scaled(theta: Point, powers: dict[str, float], log_factor: ScalarLike) -> Point:
+def _scaled(theta: Point, powers: Mapping[str, ScalarLike], log_factor: ScalarLike) -> Point:
     return theta | {name: theta[name] + power * log_factor for name, power in powers.items()}
 
 
 @jax.jit
-def _proportional(problem: Problem, powers: dict[str, float]) -> Array:
+def _proportional(problem: Problem, powers: Mapping[str, ScalarLike]) -> Array:
     """Whether these entries of θ together multiply the kernel."""
     model, probes = problem.model, problem.probes
     grown = model.at(_scaled(model.theta(), powers, 1.0))
@@ -103,7 +104,7 @@ class KernelFlow(Optimiser):
 
     def finish(self, progress: Progress) -> Posterior:
         fitted = super().finish(progress)
-        theta = {name: values[0] for name, values in fitted.theta.items()}
+        theta = jax.device_put({name: values[0] for name, values in fitted.theta.items()})
         nugget = 0.0 if self.circulant else float(_nugget(self.problem, theta))
         if self.scale:
             log_factor = self._likeliest(theta, nugget)

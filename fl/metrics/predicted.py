@@ -1,0 +1,128 @@
+"""The error that theory predicts for a GP on a teacher, to stand beside the measured `f/error`.
+
+Both predictions are means over the teacher's functions and the noise, for the kernel that was fitted.
+"""
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from fl.config import DataConfig
+from fl.data.dataset import Dataset, Truth
+from fl.data.teacher import inputs_at
+from fl.inference import Posterior
+from fl.inference.guards import DOUBTFUL_CONDITION
+from fl.kernels.torus import Torus
+from fl.models import Model
+from fl.models.gp import GaussianProcess
+from fl.models.torus import TorusModel
+from fl.theory.lattice import require_side
+from fl.theory.learning_curves import Spectra, expected_error, quadrature
+from fl.theory.torus_error import interpolation_error
+
+Findings = tuple[dict[str, float], dict[str, np.ndarray]]
+
+NODES = (256, 512, 1024)
+SETTLED, RESOLVED = 0.02, 0.3
+"""Bounds on the change in the error when the nodes double: to stop refining, and to extrapolate at all."""
+MOST_ROWS, MOST_TEST_ROWS = 2048, 256
+"""For the exact expectation, which is dense."""
+TRUSTED_RATIO = 2.0
+"""The spectral prediction ignores gaps between the inputs. Where it is off by more, they are what matters."""
+
+
+@jax.jit
+def _gram(model: Model, x: Array, z: Array) -> Array:
+    return model.gram(x, z) + model.output_bias
+
+
+@jax.jit
+def _hyperparameters(model: Model) -> dict[str, Array]:
+    return model.hyperparameters()
+
+
+def _on_torus(values: dict[str, float], dataset: Dataset, truth: Truth) -> Findings:
+    teacher, (rows, dim) = truth.kernel, dataset.x_train.shape
+    if not isinstance(teacher, Torus) or values["tau"] != teacher.tau:
+        return {}, {}
+    level = require_side(rows, dim).bit_length() - 1
+    levels = np.arange(1, max(min(level + 2, 16 // dim), level) + 1)
+    powers = values["smoothness"], float(np.asarray(teacher.smoothness))
+    amplitude = float(np.asarray(teacher.variance))
+    noises = {
+        "noise": truth.noise / amplitude**0.5,
+        "student_noise": values["noise"] / values["variance"] ** 0.5,
+    }
+    errors = amplitude * np.array(
+        [interpolation_error(*powers, int(q), dim, values["tau"], **noises) for q in levels]
+    )
+    return {"f/error_predicted": float(errors[level - 1])}, {"rows": 2.0 ** (dim * levels), "error": errors}
+
+
+def _from_spectra(model: Model, noise: float, dataset: Dataset, truth: Truth) -> Findings:
+    data, rows = DataConfig(**dataset.source["data"]), len(dataset.x_train)
+    sizes = np.unique(np.rint([rows, *np.geomspace(max(rows / 30, 1), 10 * rows, 40)]))
+    here, curves = int(np.searchsorted(sizes, rows)), []
+    for count in NODES:
+        x = inputs_at(data, quadrature(count, data.dim))
+        spectra = Spectra.of_grams(np.asarray(_gram(model, x, x)), np.asarray(truth.kernel(x, x)))
+        curves.append(np.array([spectra.error(size, truth.noise, noise) for size in sizes]))
+        if len(curves) > 1 and abs(curves[-2][here] / curves[-1][here] - 1) < SETTLED:
+            break
+    # Finitely many nodes lower the error by about rows/nodes, which this extrapolation removes.
+    coarse, fine = curves[-2:]
+    errors, resolved = 2 * fine - coarse, np.logical_and.accumulate(np.abs(coarse / fine - 1) < RESOLVED)
+    if not resolved[here]:
+        return {}, {}
+    gamma = np.array([spectra.threshold(size, noise)[1] for size in sizes])
+    curve = {"rows": sizes, "error": errors, "gamma": gamma}
+    return {"f/error_predicted": float(errors[here])}, {
+        name: values[resolved] for name, values in curve.items()
+    }
+
+
+def _off_torus(model: Model, noise: float, dataset: Dataset, truth: Truth) -> Findings:
+    x, metrics, curve = dataset.x_train, {}, {}
+    variance = float(np.diagonal(_gram(model, dataset.probes, dataset.probes)).max())
+    if not len(x) * variance < DOUBTFUL_CONDITION * noise**2:
+        return {}, {}
+    if _drawn_alike(dataset):
+        metrics, curve = _from_spectra(model, noise, dataset, truth)
+    if len(x) > MOST_ROWS:
+        return metrics, curve
+    test = dataset.x_test[:MOST_TEST_ROWS]
+    exact = expected_error(lambda a, b: _gram(model, a, b), truth.kernel, x, test, truth.noise, noise)
+    if metrics and not 1 / TRUSTED_RATIO < metrics["f/error_predicted"] / exact < TRUSTED_RATIO:
+        metrics, curve = {}, {}
+    return metrics | {"f/error_expected": exact}, curve
+
+
+def _drawn_alike(dataset: Dataset) -> bool:
+    """Whether the training and test inputs are independent draws from one known distribution."""
+    data = dataset.source.get("data")
+    return data is not None and data["teacher"] != "torus" and data["gap"] == data["shift"] == 0
+
+
+def predicted_error(posterior: Posterior, dataset: Dataset) -> Findings:
+    """`f/error_predicted` for any inputs of this number, `f/error_expected` for these very inputs, and the
+    predicted curve under `learning_curve/`. Each is left out where its theory does not apply."""
+    truth = dataset.truth
+    if (
+        truth is None
+        or not len(dataset.x_train)
+        or not isinstance(posterior.model, GaussianProcess | TorusModel)
+    ):
+        return {}, {}
+    model = posterior.model.at(
+        jax.device_put(
+            {name: np.tensordot(posterior.weights, each, 1) for name, each in posterior.theta.items()}
+        )
+    )
+    values = {
+        name: float(each) for name, each in jax.device_get(_hyperparameters(model)).items() if each.size == 1
+    }
+    if isinstance(model, TorusModel):
+        metrics, curve = _on_torus(values, dataset, truth)
+    else:
+        metrics, curve = _off_torus(model, values["noise"], dataset, truth)
+    return metrics, {f"learning_curve/{name}": each for name, each in curve.items()}

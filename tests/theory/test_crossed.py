@@ -1,0 +1,76 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF
+
+from fl.config import Config, DataConfig, ModelConfig
+from fl.data import load_dataset
+from fl.errors import InputError
+from fl.experiment import prepare
+from fl.inference import fit
+from fl.studies.crossed import crossed, reseeded
+
+DATA = DataConfig(lengthscale=2.0, n_train=8, n_test=16)
+AVERAGE = Config(model=ModelConfig(kind="average", width=6, lengthscale=1.0, limit_weight=0.5), data=DATA)
+
+
+@pytest.fixture(scope="module")
+def design():
+    return crossed(AVERAGE, inputs=2, noise=3, features=2)
+
+
+def test_every_cell_is_the_fit_that_a_run_would_give(design):
+    base, grams = load_dataset(AVERAGE), []
+    for cell in np.ndindex(2, 3, 2):
+        inputs, noise, features = cell
+        dataset = replace(base, x_train=design.rows.x[inputs], y_train=design.rows.y[inputs, noise])
+        posterior = fit(prepare(reseeded(AVERAGE, "features", 2)[features], dataset).method)
+        np.testing.assert_allclose(design.fits.weights[cell], posterior.weights, atol=1e-10)
+        np.testing.assert_allclose(design.fits.means[cell], posterior.predict(base.x_test).mean, atol=1e-10)
+        grams.append(posterior.gram(base.probes))
+    np.testing.assert_allclose(design.fits.gram, np.mean(grams, 0), atol=1e-10)
+
+
+def test_the_terms_sum_to_their_totals(design):
+    components = design.variance_components()
+    assert sum(components.values()) == pytest.approx(np.mean(design.errors**2))
+    assert sum(design.bias_split()) == pytest.approx(components["bias"])
+    assert 0 < design.kernel_bias().diagonal < 1
+
+
+def test_the_oracle_and_the_limit_are_exact_gps(design):
+    x, y = design.rows.x[1], design.rows.y[1, 2]
+    members = [
+        GaussianProcessRegressor(RBF(scale), alpha=0.01, optimizer=None).fit(x, y) for scale in (0.5, 1, 2)
+    ]
+    means = np.array([member.predict(design.rows.test) for member in members])
+    joint = np.array([4, 1, 1]) * np.exp([member.log_marginal_likelihood() for member in members])
+    np.testing.assert_allclose(design.oracle.means[1, 2, 0, :, 0], means[2], atol=1e-9)
+    np.testing.assert_allclose(design.limit.means[1, 2, 0, :, 0], joint @ means / joint.sum(), atol=1e-9)
+
+
+def test_the_true_gp_has_only_the_oracles_bias():
+    design = crossed(
+        Config(model=ModelConfig(kind="gp", lengthscale=2.0), data=DATA), inputs=2, noise=3, features=2
+    )
+    components = design.variance_components()
+    np.testing.assert_allclose(design.bias_split(), [components["bias"], 0, 0, 0], atol=1e-12)
+    np.testing.assert_allclose(
+        [value for name, value in components.items() if "features" in name], 0, atol=1e-12
+    )
+    np.testing.assert_allclose(design.kernel_bias(), 0, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        (Config(model=ModelConfig(kind="gp", learn=("lengthscale",)), data=DATA), "closed form"),
+        (Config(model=ModelConfig(kind="gp", lengthscale=2.0, noise=0.0), data=DATA), "singular"),
+        (Config(data=DataConfig(file="rows.csv")), "needs a teacher"),
+    ],
+)
+def test_refusals(config, words):
+    with pytest.raises(InputError, match=words):
+        crossed(config, inputs=2, noise=3, features=2)
