@@ -68,7 +68,7 @@ def main(args: list[str]) -> None:
             f"input:{name}" if (name := table.name(i)) in columns else name,
             aligned(table.columns[i], table.lines),
         )
-        for i in table.present()
+        for i in table.present
     ]
     content = to_csv([*carried, *columns.items()])
     if options.output is not None:

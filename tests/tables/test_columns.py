@@ -71,6 +71,7 @@ def test_a_gap_in_an_unused_column_costs_no_row(write, read):
     [
         [1, 2, 1, 2, "two", 1],
         ["$5", "$7", "$9", "$11", "$4"],
+        ["1/2", "3/4", "1/2", "1/8"],
         ["5 kg", "7 kg", "5 kg", "7 kg"],
         ["low", "low", "low", "low", 0.7, 0.9],
         ["north", "south", "north", "North", "south"],

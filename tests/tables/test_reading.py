@@ -47,6 +47,7 @@ SAME = {
     "R write.csv": '"","a","b","y"\n' + joined('"{1}",{0}', LINES[1:]),
     "R write.table": '"a" "b" "y"\n' + joined('"case{1}" {0}', LINES[1:]).replace(",", " "),
     "pandas index": ",a,b,y\n" + joined("{1},{0}", LINES[1:]),
+    "pandas index, saved twice": "Unnamed: 0.1,Unnamed: 0,a,b,y\n" + joined("{1},0,{0}", LINES[1:]),
     "numbered id": "ID,a,b,y\n" + joined("1{1},{0}", LINES[1:]),
     "text id": "name,a,b,y\n" + joined("specimen {1},{0}", LINES[1:]),
     "empty column": "note,a,b,y\n" + joined(",{0}", LINES[1:]),
@@ -104,6 +105,11 @@ def test_an_ambiguous_file_is_refused_with_a_flag_that_settles_it(text, message,
     assert read(write(text), **flag)[0] == ROWS
 
 
+def test_a_first_row_of_gaps_is_not_a_header(write, read):
+    rows, dataset = read(write("M,?,NA\nF,0.5,7\nM,0.3,9\n"))
+    assert (rows, dataset.targets) == ([[0, 0.5, 7], [1, 0.3, 9]], ("3",))
+
+
 def test_ignoring_a_header_never_costs_a_row(write, read):
     assert read(write(BODY), header="ignore")[0] == ROWS
 
@@ -125,6 +131,7 @@ def test_ignoring_a_header_never_costs_a_row(write, read):
         (CLEAN, {"inputs": ("a", "y")}, "both an input and the target"),
         (CLEAN, {"inputs": ("a", "1")}, "twice"),
         (CLEAN, {"categorical": ("y",)}, "not an input"),
+        (CLEAN, {"skip_lines": (6,)}, "ends at line 5"),
         (CLEAN, {"sheet": "data"}, "needs a workbook"),
         (CLEAN, {"date_format": "%d/%m/%Y"}, "fits none"),
     ],

@@ -22,7 +22,7 @@ _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other} '’]\d{{3}})+([{mark}]\d*)?", re.ASCII)
     for mark, other in (".,", ",.")
 }
-_DRESSED = re.compile(r"\W{0,3}\d[\d.,' ]*([eEdD][+-]?\d+)? ?\D{0,5}|[+-]?inf(inity)?", re.IGNORECASE)
+_DRESSED = re.compile(r"\W{0,3}\d[\d.,' /:]*([eEdD][+-]?\d+)? ?\D{0,5}|[+-]?inf(inity)?", re.IGNORECASE)
 _DATE_LIKE = re.compile(r"(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?[- ][A-Za-z]{3,9}\.?[- ]\d{2,4})([ T].*)?")
 
 _DAYS = (
@@ -109,6 +109,8 @@ def year(cell: Cell, form: str) -> float | None:
     """A date as 1970 plus the mean Gregorian years since then. Without a zone it is taken as UTC."""
     if not isinstance(cell, datetime):
         text = label(cell)
+        if form in DIGIT_FORMATS and not (len(text) == len(form) + 2 and text.isdecimal()):
+            return None
         try:
             if form == "iso" and not re.match(r"\d{4}-\d\d-\d\d", text):
                 return None

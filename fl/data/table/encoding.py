@@ -58,15 +58,15 @@ def encode_like(
     `width` is the number of columns of a training file that had no header. Then another file without one
     must have the same columns, or just the wanted ones, in order.
     """
-    if width is not None and not any(table.header) and len(table.present()) != width:
-        if len(table.present()) != len(columns):
+    if width is not None and not any(table.header) and len(table.present) != width:
+        if len(table.present) != len(columns):
             raise InputError(
-                f"{table.path} has {counted(len(table.present()), 'column')} and no header to match them "
+                f"{table.path} has {counted(len(table.present), 'column')} and no header to match them "
                 f"by; give it the {len(columns)} that the run uses ({listed(c.name for c in columns)})"
             )
         names = [column.name for column in columns]
         order = sorted(names, key=int) if all(map(str.isdecimal, names)) else names
-        places = [table.present()[order.index(name)] for name in names]
+        places = [table.present[order.index(name)] for name in names]
     else:
         places = [table.find(column.name, "the trained model") for column in columns]
     if len(set(places)) < len(places):

@@ -2,6 +2,7 @@
 
 import difflib
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from fl.data.table.cells import Cell, listed, shown
@@ -55,13 +56,18 @@ class Table:
     def name(self, column: int) -> str:
         return self.header[column] or str(column + 1)
 
+    @cached_property
     def present(self) -> list[int]:
         """The columns that have a name or a value."""
         return [i for i, cells in enumerate(self.columns) if self.header[i] or any(c != "" for c in cells)]
 
+    @cached_property
+    def _names(self) -> dict[int, str]:
+        return {column: self.name(column) for column in self.present}
+
     def find(self, name: str, wanted_by: str, by_number: bool = False) -> int:
         """The column of this name, in any letter case if none has it exactly."""
-        names = {column: self.name(column) for column in self.present()}
+        names = self._names
         found = [column for column, own in names.items() if own == name]
         found = found or [column for column, own in names.items() if own.casefold() == name.casefold()]
         if len(found) > 1:

@@ -25,6 +25,8 @@ def lay_out(grid: Grid, path: str, sha256: str, options: ReadingOptions, skippab
         header = [""] * width if top is None else _names(top, body, width, path, options.header)
         if titles := [row.line for row in grid.rows[:start] if row is not top]:
             notes.append(f"Skipped {counted(len(titles), 'line')} above the table ({listed(titles, 5)}).")
+        if top is not None and top in grid.comments:
+            notes.append(f"Took the columns' names from the comment on line {top.line}.")
         if hidden := [row.line for row in grid.comments if _is_row(row, width) and row is not top]:
             notes.append(
                 f"Skipped {counted(len(hidden), 'comment')} shaped like a row (line {listed(hidden, 5)}); "
@@ -73,6 +75,12 @@ def _find_header(grid: Grid, width: int, path: str, mode: str) -> tuple[Row | No
     def values(row: Row) -> int:
         return sum(_is_value(row.cells[column]) for column in valued if column < len(row.cells))
 
+    def is_wordy(row: Row) -> bool:
+        telling = (
+            [row.cells[column] for column in valued] if valued and len(row.cells) == width else row.cells
+        )
+        return any(map(_is_word, telling))
+
     def is_title(row: Row) -> bool:
         return width > 1 and row.filled == 1 and _is_word(row.cells[0]) and not values(row)
 
@@ -81,7 +89,7 @@ def _find_header(grid: Grid, width: int, path: str, mode: str) -> tuple[Row | No
         return None, titles
     data = (i for i, row in enumerate(rows) if len(row.cells) == width and 2 * values(row) > len(valued))
     first = next(data, min(len(rows), SAMPLE))
-    above = [i for i in range(titles, first) if any(map(_is_word, rows[i].cells))]
+    above = [i for i in range(titles, first) if is_wordy(rows[i])]
     if mode == "auto":
         above = [i for i in above if not values(rows[i])]
     elif mode == "names" and first < len(rows):

@@ -26,7 +26,7 @@ def load_table(config: Config) -> Dataset:
     table = read_table(options.file, options)
     reader, inputs, targets, left_out = choose(table, options)
     columns = [*inputs.values(), *targets.values()]
-    width = None if any(table.header) else len(table.present())
+    width = None if any(table.header) else len(table.present)
     if options.date_format not in (None, "none") and options.split != "time":
         _require_dates(columns, options)
 

@@ -13,7 +13,8 @@ from fl.data.table.grid import Table
 from fl.errors import InputError
 
 MAX_LEVELS = 30
-ROW_LABELS = re.compile(r"(|id|index|no\.?|#|row|row[ ._]?names?|unnamed: \d+|.*[ _.]id)", re.IGNORECASE)
+ROW_LABELS = re.compile(r"(id|index|no\.?|#|row|row[ ._]?names?|.*[ _.]id)", re.IGNORECASE)
+PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)?")
 NUMBERED_TARGET = re.compile(r"(y|target|output)[ _]?\d+", re.IGNORECASE)
 
 Columns = dict[int, Column]
@@ -33,7 +34,7 @@ def places(table: Table, names: Sequence[str], flag: str) -> list[int]:
 
 def choose(table: Table, options: TableOptions) -> tuple[Reader, Columns, Columns, list[str]]:
     """A reader of the table, its inputs, its targets, and notes on the columns left out."""
-    last = table.present()[-1:]
+    last = table.present[-1:]
     if len(table.arrays) > 1:
         last = [*table.arrays.values()][-1]
     targets = places(table, options.target, "--data.target") or last
@@ -45,7 +46,7 @@ def choose(table: Table, options: TableOptions) -> tuple[Reader, Columns, Column
             f"{shown(table.name(min(both)))} is both an input and the target; "
             "take it out of --data.inputs or name another --data.target"
         )
-    candidates = named or [place for place in table.present() if place not in targets + groups]
+    candidates = named or [place for place in table.present if place not in targets + groups]
     if stray := set(forced) - set(candidates):
         raise InputError(f"--data.categorical names {shown(table.name(min(stray)))}, which is not an input")
     reader = Reader(table, options, [place for place in candidates + targets if place not in forced])
@@ -60,7 +61,7 @@ def choose(table: Table, options: TableOptions) -> tuple[Reader, Columns, Column
     if not inputs:
         raise InputError(
             f"{table.path} has no input beside the target {shown(table.name(targets[0]))}; "
-            + " ".join([*notes, "name one with --data.inputs, or see --data.separator"])
+            + " ".join(["name one with --data.inputs, or see --data.separator.", *notes])
         )
     for place in (*inputs, *outputs):
         table.find(table.name(place), "its name")
@@ -108,7 +109,7 @@ def _target(reader: Reader, place: int) -> Column:
     if not _mostly(cells.resembles_number, values):
         raise InputError(
             f"{table.path}: the target {name} holds the likes of {shown(values[-1])}, not numbers; "
-            f"give --data.target one of {cells.listed(map(table.name, table.present()))}"
+            f"give --data.target one of {cells.listed(map(table.name, table.present))}"
         )
     return Column(table.name(place))
 
@@ -122,10 +123,10 @@ def _reason_to_leave_out(reader: Reader, place: int, targets: list[int]) -> str 
         return "it looks like another target (name it in --data.target or --data.inputs to use it)"
     if _holds_dates(reader, place):
         return None
-    titled = any(table.header) and ROW_LABELS.fullmatch(table.header[place])
-    first = place == table.present()[0]
-    whole = all(re.fullmatch(r"\d+", label(cell)) for cell in values)
-    if titled and (first or table.header[place]) and whole and len(set(values)) == len(table):
+    name = table.header[place]
+    index = PANDAS_INDEX.fullmatch(name) or (place == table.present[0] and not name and any(table.header))
+    labels = index or (ROW_LABELS.fullmatch(name) and len(set(values)) == len(table))
+    if labels and all(label(cell).isdecimal() for cell in values):
         return "it only labels the rows (name it in --data.inputs to use it)"
     if not _mostly(cells.resembles_number, values) and _are_identifiers(values):
         return "most of its texts occur only once (see --data.categorical and --data.date-format)"
@@ -142,7 +143,7 @@ def _holds_dates(reader: Reader, place: int) -> bool:
 
 def _mostly(test: Callable[..., bool], values: list[Cell], share: float = 0.5) -> bool:
     """Whether the test holds for this share of the cells, or of the different cells, in an even sample."""
-    samples = (some[:: len(some) // 200 + 1] for some in (values, list(dict.fromkeys(values))))
+    samples = {tuple(some[:: len(some) // 100 + 1]) for some in (values, list(dict.fromkeys(values)))}
     return any(sum(map(test, sample)) >= share * len(sample) for sample in samples)
 
 

@@ -27,7 +27,9 @@ def read_text(content: bytes, path: str, options: ReadingOptions) -> Grid:
         raise InputError(
             f"{path} is not UTF-8 text (line {line}); save it as UTF-8 CSV, or as .xlsx, .parquet or .npz"
         ) from None
-    numbered = enumerate(io.StringIO(text, newline=None), start=1)
+    numbered = list(enumerate(io.StringIO(text, newline=None), start=1))
+    if max(options.skip_lines, default=0) > len(numbered):
+        raise InputError(f"{path} ends at line {len(numbered)}; take later lines out of --data.skip-lines")
     lines = [(number, line) for number, line in numbered if number not in options.skip_lines]
     separator = SEPARATORS[options.separator or _separator(lines)]
     comments: list[Line] = []
