@@ -31,7 +31,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "copies": 1,
         "concentration": 1.0,
     },
-    "deep-kernel": {"embedding_dim": 2},
+    "deep-kernel": {"embedding_dim": 4},
 }
 """The options that each kind of model reads, with their values when unset."""
 
@@ -55,7 +55,7 @@ class MemberOptions:
     concentration: Annotated[float, Field(ge=0.05, le=1000)] | None = None
     """Of the Dirichlet weights of a mixture or mkl; 1 unless given. Less favours few members."""
     embedding_dim: Annotated[int, Field(ge=1, le=64)] | None = None
-    """Outputs of a deep kernel's network; 2 unless given."""
+    """Outputs of a deep kernel's network; 4 unless given. With fewer it folds, and chains mix slowly."""
 
     def member_defaults(self: Any) -> dict[str, Any]:
         """The values of the options that this kind of model reads and the user left unset."""

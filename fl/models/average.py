@@ -91,7 +91,7 @@ class Average(Combination):
         prior = np.full((self.copies, len(self.kernel_of)), (1 - limit_weight) / self.count())
         prior[0, 0] += limit_weight
         self.choice = Choice(prior, np.asarray(self.ratios.get_value()), hyper(config, "lengthscale", dim))
-        self.bayesian = option(config, "weighting") == "evidence"
+        self.bayesian = config.weighting == "evidence"
         if not self.bayesian and config.learn:
             raise InputError(
                 f"--model.weighting uniform ignores the evidence, so it cannot learn the {config.learn[0]}; "
@@ -168,9 +168,8 @@ class BasisAverage(Average, FeatureModel):
 
 
 def build(config: ModelConfig, dim: int, key: PRNGKeyArray) -> Model:
-    member = option(config, "member")
-    if member == "bnn":
+    if config.member == "bnn":
         raise InputError(
             "an average's bases are fixed; use --model.member rff or gp, or --model.kind mixture"
         )
-    return KernelAverage(config, dim) if member == "gp" else BasisAverage(config, dim, key)
+    return KernelAverage(config, dim) if config.member == "gp" else BasisAverage(config, dim, key)

@@ -31,14 +31,16 @@ class Entry(NamedTuple):
 
 
 def option(config: ModelConfig, name: str) -> Any:
-    """A member option, or this kind of model's default for it."""
-    return config.member_defaults().get(name, getattr(config, name))
+    """An option that `resolve_model` has filled in."""
+    value = getattr(config, name)
+    assert value is not None, name
+    return value
 
 
 def unit_config(config: ModelConfig, kernel: str) -> ModelConfig:
     """The config of a member, whose lengthscale and variance are 1 because the whole model holds its own."""
     learn = tuple(name for name in config.learn or () if name not in ("lengthscale", "variance"))
-    return replace(config, kernel=kernel, kernels=(), lengthscale=1.0, variance=1.0, learn=learn, ard=False)
+    return replace(config, kernel=kernel, kernels=None, lengthscale=1.0, variance=1.0, learn=learn, ard=False)
 
 
 def member_key(key: PRNGKeyArray, member: ArrayLike) -> PRNGKeyArray:
@@ -75,7 +77,7 @@ def _kernel_names(config: ModelConfig) -> tuple[str, ...]:
             raise InputError(f"--model.{flag} lists a value twice; use --model.copies to repeat members")
         if len(values) > most:
             raise InputError(f"--model.{flag} lists {len(values):,} values; give at most {most:,}")
-    if option(config, "member") == "gp" and option(config, "copies") > 1:
+    if config.member == "gp" and option(config, "copies") > 1:
         raise InputError("copies of an exact kernel are all alike; leave out --model.copies")
     if "torus" in (*names, config.kernel):
         raise InputError("the torus kernel cannot be a member; use --model.kind gp")
@@ -91,7 +93,7 @@ class Combination(Model):
         super().__init__(config)
         self.variance = hyper(config, "variance")
         self.names, self.copies = _kernel_names(config), int(option(config, "copies"))
-        exact = option(config, "member") == "gp"
+        exact = config.member == "gp"
         named = (config.activation, config.depth) == ("cos", 1) and "smoothness" not in (config.learn or ())
         self.dictionary = nnx.data(Dictionary(config, self.names, dim) if exact or named else None)
         """The members themselves, or the kernels that single cosine layers tend to."""

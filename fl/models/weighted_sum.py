@@ -43,12 +43,12 @@ class WeightedSum(Combination):
     def __init__(self, config: ModelConfig, dim: int, power: int) -> None:
         super().__init__(config, dim)
         self.lengthscale, self.power = hyper(config, "lengthscale", dim), power
-        if option(config, "member") != "gp" and self.count() > MOST_NETWORKS:
+        if config.member != "gp" and self.count() > MOST_NETWORKS:
             raise InputError(
                 f"--model.kind {config.kind} takes at most {MOST_NETWORKS} networks, not {self.count():,}; "
                 "lower --model.copies, or list fewer --model.lengthscale-ratios"
             )
-        normal = option(config, "beta") == "normal"
+        normal = config.beta == "normal"
         self.weights = (
             Magnitudes(self.count()) if normal else Dirichlet(self.count(), option(config, "concentration"))
         )
@@ -87,7 +87,7 @@ class NetworkSum(WeightedSum, FeatureModel):
 
     def __init__(self, config: ModelConfig, dim: int, key: PRNGKeyArray, power: int) -> None:
         super().__init__(config, dim, power)
-        learned = option(config, "member") == "bnn"
+        learned = config.member == "bnn"
         self.networks = nnx.List(
             Network(unit_config(config, self.names[index]), dim, member_key(key, member), learned)
             for member, index in enumerate(self.kernel_of * self.copies)
@@ -110,6 +110,14 @@ class NetworkSum(WeightedSum, FeatureModel):
             for group in network.units(inputs, amplitude, member * each)
         ]
 
+    def rescalings(self) -> list[Rescaling]:
+        layers = (network.layers[0] for network in self.networks)
+        return [
+            Rescaling(self.lengthscale, layer)
+            for layer in layers
+            if layer.learned and self.lengthscale.learned
+        ]
+
     def working_floats(self, rows: int) -> int:
         return super().working_floats(rows) + 4 * (len(self.networks[0].layers) - 1) * rows * self.width()
 
@@ -124,5 +132,5 @@ class NetworkSum(WeightedSum, FeatureModel):
 
 
 def weighted_sum(config: ModelConfig, dim: int, key: PRNGKeyArray, power: int) -> WeightedSum:
-    exact = option(config, "member") == "gp"
+    exact = config.member == "gp"
     return KernelSum(config, dim, power) if exact else NetworkSum(config, dim, key, power)
