@@ -2,6 +2,7 @@
 
 import importlib
 import typing
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -60,8 +61,6 @@ def build_method(problem: Problem, config: InferenceConfig, stream: np.random.Se
     return method
 
 
-def fit(
-    method: Method, progress: Progress | None = None, callbacks: typing.Sequence[Callback] = ()
-) -> Posterior:
+def fit(method: Method, progress: Progress | None = None, callbacks: Sequence[Callback] = ()) -> Posterior:
     """Run a method to its end, from the start or from a checkpoint's `progress`."""
     return checked(method.finish(run_method(method, progress, callbacks)))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from blackjax.adaptation.step_size import DualAveragingAdaptationState, dual_averaging_adaptation
-from jaxtyping import Array
+from jaxtyping import Array, ScalarLike
 
 from fl.inference.moves import Target, Tuning
 from fl.inference.moves.hamiltonian import continuous, swappable
@@ -21,7 +21,7 @@ class Adaptation(NamedTuple):
     averaging: DualAveragingAdaptationState
     inverse_mass: Theta
     sums: Theta
-    """Over the current window, of θ, θ² and the squared gradient."""
+    """Over the current window, of `_moments`."""
     count: Array
 
     def tuning(self, warming: Array) -> Tuning:
@@ -37,7 +37,7 @@ def _restart(step_size: Array) -> DualAveragingAdaptationState:
 
 def start(target: Target, theta: Theta) -> Adaptation:
     moving = continuous(target.model, theta)
-    sums = {name: jnp.zeros((3, *value.shape)) for name, value in moving.items()}
+    sums = {name: jnp.zeros((4, *value.shape)) for name, value in moving.items()}
     return Adaptation(
         _restart(jnp.asarray(FIRST_STEP)), jax.tree.map(jnp.ones_like, moving), sums, jnp.zeros(())
     )
@@ -46,6 +46,7 @@ def start(target: Target, theta: Theta) -> Adaptation:
 def inverse_mass(target: Target, means: Array) -> Array:
     """1/E[gradient²] is an entry's variance given all the others, which is what limits the step.
 
+    `means` are those of θ, θ² and the squared gradient.
     Where θ holds hyperparameters alone, its geometric mean with the marginal variance does better.
     """
     mean, square, curvature = means
@@ -58,6 +59,20 @@ def inverse_mass(target: Target, means: Array) -> Array:
     return 1 / (curvature + 0.1)
 
 
+def _moments(theta: Array, gradient: Array) -> Array:
+    return jnp.stack([theta, theta**2, gradient**2, gradient])
+
+
+def _renewed(adaptation: Adaptation, target: Target) -> Adaptation:
+    masses = {}
+    for name, sums in adaptation.sums.items():
+        means = sums / adaptation.count
+        # On the way to the mode the gradient has a mean, which says nothing of the curvature.
+        masses[name] = inverse_mass(target, means[:3].at[2].set(jnp.maximum(means[2] - means[3] ** 2, 0)))
+    averaging = _restart(jnp.exp(adaptation.averaging.log_step_size_avg))
+    return Adaptation(averaging, masses, jax.tree.map(jnp.zeros_like, adaptation.sums), jnp.zeros(()))
+
+
 def adapt(
     adaptation: Adaptation,
     target: Target,
@@ -65,29 +80,18 @@ def adapt(
     gradient: Theta,
     acceptance: Array,
     done: Array,
-    warmup: Array,
+    warmup: ScalarLike,
 ) -> Adaptation:
     """The adaptation after iteration `done` (from 0) of `warmup`; beyond it, unchanged."""
     update = dual_averaging_adaptation(0.75 if swappable(target) else 0.85)[1]
-    sums = {
-        name: sums + jnp.stack([theta[name], theta[name] ** 2, gradient[name] ** 2])
-        for name, sums in adaptation.sums.items()
-    }
-    counted = Adaptation(
-        update(adaptation.averaging, acceptance), adaptation.inverse_mass, sums, adaptation.count + 1
+    counted = adaptation._replace(
+        averaging=update(adaptation.averaging, acceptance),
+        sums={name: sums + _moments(theta[name], gradient[name]) for name, sums in adaptation.sums.items()},
+        count=adaptation.count + 1,
     )
-    renewed = Adaptation(
-        _restart(jnp.exp(counted.averaging.log_step_size_avg)),
-        {name: inverse_mass(target, total / counted.count) for name, total in sums.items()},
-        jax.tree.map(jnp.zeros_like, sums),
-        jnp.zeros(()),
-    )
-    ends = (done + 1 == (jnp.array(WINDOW_ENDS) * warmup).astype(int)).any() & (
-        counted.count >= FEWEST_IN_WINDOW
-    )
+    ends = (done + 1 == (jnp.array(WINDOW_ENDS) * warmup).astype(int)).any()
+    ends &= counted.count >= FEWEST_IN_WINDOW
+    options = adaptation, _renewed(counted, target), counted
     return jax.tree.map(
-        lambda *options: jnp.select([done >= warmup, ends], options[:2], options[2]),
-        adaptation,
-        renewed,
-        counted,
+        lambda old, new, same: jnp.where(done >= warmup, old, jnp.where(ends, new, same)), *options
     )

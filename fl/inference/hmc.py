@@ -11,15 +11,19 @@ from jaxtyping import Array, PRNGKeyArray, ScalarLike
 from fl.inference import adaptation
 from fl.inference.chains import advance_chains, init_chains
 from fl.inference.diagnostics import diagnose
-from fl.inference.method import Problem, Progress, Records
+from fl.inference.method import Plan, Problem, Progress, Records
 from fl.inference.moves import Target, hamiltonian, jump
-from fl.inference.moves.hamiltonian import swappable
+from fl.inference.moves.hamiltonian import swaps_do_the_travelling
 from fl.inference.posterior import Posterior
 from fl.inference.sampler import MONITOR, Sampler, section_of, theta_records
-from fl.inference.tempering import exchange, ladder
+from fl.inference.tempering import exchange, ladder, rungs_needed
 from fl.models import Hyper, Offer, Theta
 
-AUTOMATIC_RUNGS = 6
+STUCK_RHAT = 1.1
+"""Chains that disagree this much over the second half of warm-up start again, tempered."""
+FEWEST_TO_JUDGE = 100
+MOST_TO_TEMPER = 1000
+"""Beyond this many observations, a ladder of affordable length barely raises the noise."""
 
 
 class Rung(NamedTuple):
@@ -43,6 +47,9 @@ def _init(problem: Problem, key: PRNGKeyArray) -> Rung:
     theta |= {
         name: jnp.tanh(theta[name]) for name, latent in model.latents().items() if isinstance(latent, Hyper)
     }
+    if "noise" in theta and problem.y.size:
+        # Too little noise at the start recruits wild units to fit it, and those are slow to leave.
+        theta["noise"] += jnp.maximum(jnp.log(0.5 * problem.y.std() / model.noise()), 0)
     return Rung(theta, adaptation.start(Target(*problem[:3]), theta), jnp.zeros(()))
 
 
@@ -79,6 +86,10 @@ def step(shared: Shared, rungs: Rung, key: PRNGKeyArray, number: Array) -> tuple
 
 class Collapsed(Sampler):
     needs = frozenset({Offer.BAYESIAN})
+    advice = (
+        "resume with more --inference.draws or with --inference.target-ess 400; if R-hat stays high, "
+        "start again with more --inference.rungs"
+    )
     defaults: ClassVar[dict[str, Any]] = {"chains": 4, "warmup": 400, "draws": 1500, "rungs": 0}
 
     def initial_state(self) -> Rung:
@@ -90,6 +101,39 @@ class Collapsed(Sampler):
         warmup = self.option("warmup")
         shared = Shared(self.problem, np.int64(progress.marks["warmup_end"] - warmup), np.int64(warmup))
         return advance_chains(step, shared, progress.state, self.key, progress.step, count)
+
+    def review(self, progress: Progress) -> Progress:
+        warmup, rungs = self.option("warmup"), progress.state.extra_variance.shape[1]
+        if progress.step == warmup and rungs == 1 and self.option("rungs") == 0 and self._stuck(progress):
+            monitors = section_of(progress.records, MONITOR)
+            noise = float(np.median(monitors.get("noise", self.problem.model.noise())))
+            state = self._tempered(progress.state, rungs_needed(self.problem.y.size), noise)
+            return Progress(state, progress.step, progress.marks | {"warmup_end": 2 * warmup})
+        return super().review(progress)
+
+    def plan(self, progress: Progress) -> Plan:
+        plan, rungs = super().plan(progress), progress.state.extra_variance.shape[1]
+        return plan._replace(phase=f"{plan.phase}, {rungs} rungs") if rungs > 1 else plan
+
+    def finish(self, progress: Progress) -> Posterior:
+        posterior = super().finish(progress)
+        if failures := posterior.metrics.get("mcmc/swap_failures"):
+            doubt = (
+                f"Not converged: rounding spoilt {100 * failures:.2g}% of the unit swaps, so the draws may be "
+                "biased. Raise --model.noise."
+            )
+            return replace(posterior, converged=False, warnings=(*posterior.warnings, doubt))
+        return posterior
+
+    def _stuck(self, progress: Progress) -> bool:
+        affordable = 0 < self.problem.y.size <= MOST_TO_TEMPER and swaps_do_the_travelling(
+            Target(*self.problem[:3])
+        )
+        if progress.step < FEWEST_TO_JUDGE or not affordable:
+            return False
+        monitors = section_of(progress.records, MONITOR)
+        diagnosis = diagnose({name: values[:, progress.step // 2 :] for name, values in monitors.items()})
+        return diagnosis is not None and diagnosis.rhat > STUCK_RHAT
 
     def _tempered(self, state: Rung, rungs: int, noise: float) -> Rung:
         """Each chain's lowest rung, copied up a ladder."""

@@ -40,7 +40,7 @@ class Progress:
     state: Any
     """A pytree of arrays, with the structure that `Method.init` gives it. Shapes may change."""
     step: int = 0
-    marks: dict[str, float] = field(default_factory=dict)
+    marks: dict[str, int | float] = field(default_factory=dict)
     """Decisions taken in `review`."""
     chunks: list[Records] = field(default_factory=list)
 

@@ -120,9 +120,9 @@ class Sampler(Method):
             doubts.append("Not converged: too few draws to judge. Resume with more --inference.draws.")
         elif not diagnosis.meets(ess):
             doubts.append(
-                f"Not converged: R-hat is {diagnosis.rhat:.3f} (at most {GOOD_RHAT} is wanted) and the smallest "
-                f"ESS is {diagnosis.ess_bulk:.0f} (at least {ess}), in {diagnosis.slowest}. To mend it, "
-                f"{self.advice}."
+                f"Not converged: R-hat is {diagnosis.rhat:.3f} (at most {GOOD_RHAT} is wanted) and the "
+                f"smallest ESS is {diagnosis.ess_bulk:.0f} (at least {ess}), in {diagnosis.slowest}. "
+                f"To mend it, {self.advice}."
             )
         if divergent > WORRYING_DIVERGENCES:
             doubts.append(

@@ -9,10 +9,22 @@ from fl.inference.moves import Target
 from fl.models import Theta
 
 
+HOTTEST = 3.0
+"""The factor by which an automatic ladder raises the noise."""
+MOST_RUNGS = 10
+
+
+def _log_growth(observations: int) -> float:
+    return 1.7 / np.sqrt(max(observations, 10))
+
+
+def rungs_needed(observations: int) -> int:
+    return min(1 + int(np.ceil(np.log(HOTTEST) / _log_growth(observations))), MOST_RUNGS)
+
+
 def ladder(noise: float, observations: int, rungs: int) -> Float[np.ndarray, " rungs"]:
     """The τ_k² for which the total sd grows geometrically, by steps that shrink as 1/√observations."""
-    log_growth = 1.7 / np.sqrt(max(observations, 10))
-    return max(noise, 1e-3) ** 2 * np.expm1(2 * log_growth * np.arange(rungs))
+    return max(noise, 1e-3) ** 2 * np.expm1(2 * _log_growth(observations) * np.arange(rungs))
 
 
 def exchange(

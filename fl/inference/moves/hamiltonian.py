@@ -31,7 +31,7 @@ def swappable(target: Target) -> set[str]:
     return {target.model.name_of(units.layer) for units in target.model.units(target.x)}
 
 
-def _swaps_do_the_travelling(target: Target) -> bool:
+def swaps_do_the_travelling(target: Target) -> bool:
     """Whether θ is swappable units and little else, so that a short trajectory is enough."""
     swapped = swappable(target)
     rest = (latent for name, latent in target.model.latents().items() if name not in swapped)
@@ -54,7 +54,7 @@ def hamiltonian(
 
     # Other moves have changed θ, so the density and its gradient are computed afresh.
     state = blackjax.hmc.init(position, log_density)
-    if _swaps_do_the_travelling(target):
+    if swaps_do_the_travelling(target):
         key, jitter_key = jax.random.split(key)
         length, size = jax.random.uniform(jitter_key, (2,))
         fewest, most = LEAPFROG_STEPS

@@ -1,0 +1,118 @@
+"""Geweke's test, in its independent form.
+
+Draw θ from the prior and y given θ, so θ is an exact posterior draw. After any correct move, (θ, y) has the same
+joint law, so every statistic's change has mean zero. The replicates are independent, which makes z exact.
+"""
+
+import importlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from fl.config import Config, ModelConfig, Prior, resolve_model
+from fl.inference import Problem, adaptation, hmc
+from fl.inference.moves import Target, jump
+from fl.inference.moves.proposals import Proposal
+from fl.inference.tempering import exchange
+from fl.models import build_model
+
+redraws = importlib.import_module("fl.inference.moves.redraws")
+swaps = importlib.import_module("fl.inference.moves.swaps")
+
+REPLICATES = 4000
+LIMIT = 4.0  # Some fifty statistics are tested, so a correct sampler passes all with probability 0.997.
+LAYER = "network/layers/0"
+
+
+def setting(rows, dim, **options):
+    config = Config(model=ModelConfig(noise=0.3, **options))
+    x = jnp.asarray(np.random.default_rng(0).uniform(-2, 2, (rows, dim)))
+    return build_model(resolve_model(config), dim, config.stream("features")), x
+
+
+def statistics(target, theta):
+    values = [target.log_evidence(theta), target.model.at(theta).log_prior()]
+    for value in theta.values():
+        if value.ndim == 2:
+            square = (value[:, :-1] ** 2).mean(1)
+            values += [jnp.log(square).mean(), (square > 3).mean(), jnp.cos(2 * value[:, -1]).mean()]
+        else:
+            values += [value.sum(), (value**2).sum()]
+    return jnp.stack(values)
+
+
+def largest_z(move, model, x, tasks=1, repeats=3):
+    def change(key):
+        keys = jax.random.split(key, 2 + repeats)
+        before = model.draw_theta(keys[0])
+        target = Target(model, x, model.at(before).covariance(x).sample(keys[1], tasks))
+        after, _ = jax.lax.scan(lambda theta, key: (move(key, target, theta), None), before, keys[2:])
+        return statistics(target, after) - statistics(target, before)
+
+    changes = np.asarray(jax.lax.map(change, jax.random.split(jax.random.key(0), REPLICATES)))
+    changes = changes[:, changes.std(0) > 0]
+    assert changes.shape[1] >= 3, "the move does nothing"
+    return np.abs(changes.mean(0) / changes.std(0)).max() * np.sqrt(REPLICATES)
+
+
+def whole_iteration(key, target, theta):
+    rung = hmc.Rung(theta, adaptation.start(target, theta), jnp.zeros(()))
+    shared = hmc.Shared(Problem(*target[:3], target.x), 0, 0)
+    rungs, _ = hmc.step(shared, jax.tree.map(lambda leaf: leaf[None], rung), key, jnp.zeros((), int))
+    return jax.tree.map(lambda leaf: leaf[0], rungs.theta)
+
+
+def test_an_iteration_is_exact_with_learned_hyperparameters_and_two_tasks():
+    narrow = Prior(width=0.4)
+    priors = {f"{name}_prior": narrow for name in ("lengthscale", "variance", "noise")}
+    model, x = setting(6, 2, width=9, learn=("lengthscale", "variance", "noise"), ard=True, **priors)
+    assert largest_z(whole_iteration, model, x, tasks=2) < LIMIT
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"width": 9, "kernel": "matern32", "output_bias": True},
+        pytest.param({"width": 3, "activation": "relu", "depth": 2}, marks=pytest.mark.slow),
+        pytest.param(
+            {"width": 3, "kind": "mixture", "member": "bnn", "learn": ["lengthscale"]}, marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_jumps_are_exact_with_more_rows_than_units(options):
+    assert largest_z(lambda *args: jump(*args)[0], *setting(12, 1, **options)) < LIMIT
+
+
+def test_the_test_fails_without_the_hastings_term_of_swaps(monkeypatch):
+    monkeypatch.setattr(Proposal, "log_weight", lambda self, units: self.law.log_prob_each(units))
+    assert largest_z(lambda *args: swaps.sweep(*args, 0)[0], *setting(4, 1, width=3)) > 2 * LIMIT
+
+
+def test_the_test_fails_if_redraws_ignore_how_the_unit_was_picked(monkeypatch):
+    true = redraws.attention
+    forgetful = lambda law, units: true(law, units) if len(units) == 3 else jnp.ones(len(units))  # noqa: E731
+    monkeypatch.setattr(redraws, "attention", forgetful)
+    assert largest_z(lambda *args: redraws.redraw(*args, 0), *setting(4, 1, width=3)) > 2 * LIMIT
+
+
+def test_exchanges_keep_each_rung_at_its_own_posterior():
+    model, x = setting(6, 1, kind="gp", learn=["lengthscale"])
+    y, extras = jnp.sin(3 * x), jnp.array([0.0, 0.2, 1.0])
+    (name,) = model.theta()
+    grid = jnp.linspace(-4, 4, 401)
+    log_density = jax.jit(
+        jax.vmap(lambda v: jax.vmap(lambda u: Target(model, x, y, v).log_density({name: u}))(grid))
+    )
+    exact = np.asarray(jax.nn.softmax(log_density(extras), axis=1))
+    rng = np.random.default_rng(0)
+    before = np.stack([rng.choice(grid, REPLICATES, p=row) for row in exact], axis=1)
+
+    def trade(key, values, parity):
+        return exchange(key, Target(model, x, y), {name: values}, extras, parity)[0][name]
+
+    keys = jax.random.split(jax.random.key(0), REPLICATES)
+    change = np.asarray(jax.jit(jax.vmap(trade))(keys, before, np.arange(REPLICATES) % 2)) - before
+    assert (change != 0).mean(0).min() > 0.2
+    assert np.abs(change.mean(0) / change.std(0)).max() * np.sqrt(REPLICATES) < LIMIT
