@@ -11,6 +11,7 @@ from fl.config.names import Activation
 
 SIZES = {"teacher", "noise", "n_train", "n_test", "dim", "tasks"}
 HALF_INTEGERS = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
+LARGEST = 1e100
 ROUGHEST = 0.1
 """Below this ν, a teacher's highest frequencies overflow."""
 
@@ -68,8 +69,10 @@ class TeacherOptions:
                 )
             raise ValueError(f"{flag} does nothing with this --data.teacher, {self.teacher}; leave it out")
         low, high = self.input_range
-        if not 0 < high - low < 1e100:
-            raise ValueError(f"--data.input-range {low:g} {high:g} is not a finite range from low to high")
+        if low >= high:
+            raise ValueError(f"--data.input-range {low:g} {high:g} does not run from low to high")
+        if max(-low, high, abs(self.shift), self.noise, self.variance) > LARGEST:
+            raise ValueError(f"a teacher's range, shift, noise and variance would overflow above {LARGEST}")
         if self.gap >= high - low:
             raise ValueError(f"--data.gap {self.gap:g} covers the whole of --data.input-range; lower it")
         return self
@@ -91,6 +94,9 @@ class TeacherOptions:
         read = SIZES | {"input_range", "gap", "shift"}
         read |= {slot.name for slot in slots(expression) if slot.value is None}
         kernels = {factor.kernel for factor in factors(expression)}
+        if kernels == {"linear"}:
+            # A study of several teachers at one lengthscale may include the one that plainly has none.
+            read.add("lengthscale")
         if any(HALF_INTEGERS.get(kernel) == self.smoothness for kernel in kernels):
             read.add("smoothness")
         if kernels & {"bnn", "network"}:

@@ -1,4 +1,4 @@
-"""Rows drawn from a known kernel. The function depends on the kernel, the input range and the teacher's seed."""
+"""Rows drawn from a known kernel. The kernel, the input range and the teacher's seed fix the function."""
 
 import dataclasses
 from functools import partial
@@ -76,7 +76,7 @@ def _covariance_error(process: Process, x: Inputs) -> float:
 
 
 def teacher_process(config: Config) -> tuple[Process, float]:
-    """What the teacher's functions are drawn from, and its covariance error at typical training and test rows."""
+    """What the functions are drawn from, and its covariance error at typical training and test rows."""
     data, kernel = config.data, named_teacher(config)
     rng = np.random.default_rng(config.stream("teacher").spawn(2)[1])
     process = Process(kernel, expand(kernel, rng, data.dim), np.empty((0, data.dim)))
@@ -122,7 +122,10 @@ def load_teacher(config: Config) -> Dataset:
     y_test = f_test + _noise(data, test_noise, data.n_test)
     if not all(np.isfinite(values).all() for values in (y_train, y_test, f_probes, error)):
         raise NumericalError("the teacher's values overflow; choose milder scales")
-    note = f"The teacher is drawn by an expansion, whose covariance is off by {error:.0e} of the variance."
+    note = (
+        "The teacher is a spectral or random-feature draw, "
+        f"whose covariance is off by up to {error:.0e} of the variance."
+    )
     return Dataset(
         x_train,
         y_train,

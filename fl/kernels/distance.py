@@ -8,7 +8,8 @@ from jaxtyping import Array
 
 from fl.kernels.base import Gram, Lengthscale, Points, Rows, per_input
 
-UNROLLED = 16
+UNROLLED = 2
+"""Beyond this many terms a loop is faster, since its gradient reuses its buffers."""
 
 
 def sum_over(term: Callable[..., Array], *arrays: Array) -> Array:

@@ -1,8 +1,8 @@
 """The Matérn correlation of any smoothness ν, as a function of the squared scaled distance ρ².
 
-It is E exp(−ρ²/2g) with g ~ Gamma(ν, rate ν), which a trapezoid rule in log g gives to rounding error. So that
-a Gram does not pay for the rule at every entry, it is tabulated as piecewise polynomials in u = ρ^⅛: the cusp
-ρ^2ν at zero becomes u^16ν, which is smooth enough.
+It is E exp(−ρ²/2g) with g ~ Gamma(ν, rate ν), which a trapezoid rule in log g gives to rounding error. So
+that a Gram does not pay for the rule at every entry, it is tabulated as piecewise polynomials in u = ρ^⅛: the
+cusp ρ^2ν at zero becomes u^16ν, which is smooth enough.
 """
 
 import jax
@@ -13,8 +13,8 @@ from jaxtyping import Array, Float, ScalarLike
 from fl.kernels.distance import root
 
 NODES = 256
-LOWEST = -75.0
-"""Scales g below exp(LOWEST) matter only at distances that float64 cannot hold."""
+LOWEST = -85.0
+"""Scales g below exp(LOWEST) matter only at distances under 1e-18 lengthscales."""
 NEGLIGIBLE = 30.0
 """Tails of the gamma law are cut at a mass of about exp(−NEGLIGIBLE)."""
 
@@ -75,7 +75,7 @@ def _tabulated_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) 
 
 
 def matern(square: Array, smoothness: ScalarLike) -> Array:
-    """Within 1e-10 of the Bessel formula for ν ≥ 0.3. Rougher ones lose digits only where ρ is nearly zero."""
+    """Within 1e-10 of the Bessel formula for ν ≥ 0.3. Rougher ones lose digits only for ρ < 1e-12."""
     inside = (square > 0) & (square < _REACH**16)
     u = jnp.sqrt(jnp.sqrt(jnp.sqrt(jnp.sqrt(jnp.where(inside, square, 1)))))
     value = _tabulated(u * (_PIECES / _REACH), jnp.asarray(smoothness, square.dtype))

@@ -36,7 +36,7 @@ class Radial(Kernel):
         raise NotImplementedError
 
     def radii(self, rng: np.random.Generator, tail: Column, dim: int) -> Column:
-        """Lengths that follow the law of a frequency's if `tail` is uniform, and are long where it is small."""
+        """Lengths of frequencies, with the right law if `tail` is uniform, and long where it is small."""
         raise NotImplementedError
 
     def gram(self, x: Rows, z: Points) -> Gram:
@@ -69,7 +69,7 @@ class RBF(Radial):
 
 
 class Matern(Radial):
-    """2^(1−ν)/Γ(ν) · r^ν K_ν(r), with r = √(2ν)ρ. Its frequencies are Student-t with 2ν degrees of freedom."""
+    """2^(1−ν)/Γ(ν) · r^ν K_ν(r), with r = √(2ν)ρ. Frequencies are Student-t with 2ν degrees of freedom."""
 
     smoothness: ScalarLike
 

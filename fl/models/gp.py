@@ -1,10 +1,12 @@
 """The exact Gaussian process: θ is whichever hyperparameters of its kernel are learned."""
 
-import importlib
-
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fl.config import ModelConfig
+from fl.config.expression import factors, parse, slots
+from fl.config.teacher import HALF_INTEGERS
+from fl.errors import InputError
+from fl.models import torus
 from fl.models.base import Inputs, Model, Points
 from fl.models.named_kernel import NamedKernel
 
@@ -20,8 +22,29 @@ class GaussianProcess(Model):
     def variances(self, x: Inputs) -> Float[Array, " rows"]:
         return self.kernel().variances(x)
 
+    def working_floats(self, rows: int) -> int:
+        return (6 + self.kernel.working_grams()) * rows**2
+
+
+def _refuse_unread(config: ModelConfig) -> None:
+    """Refuse the flags that ask for a kernel other than the one named."""
+    expression = parse(config.kernel)
+    kernels = {factor.kernel for factor in factors(expression)}
+    if "network" not in kernels and (config.activation, config.depth) != ("cos", 1):
+        raise InputError(
+            f"a gp with --model.kernel {config.kernel} has no layers; leave out --model.activation and "
+            "--model.depth, or use --model.kernel network for their infinite-width limit"
+        )
+    read = any(slot.name == "smoothness" and slot.value is None for slot in slots(expression))
+    if not read and config.smoothness not in {1.5, *map(HALF_INTEGERS.get, kernels)}:
+        raise InputError(
+            f"--model.smoothness does nothing with --model.kernel {config.kernel}; "
+            "leave it out, or use --model.kernel matern"
+        )
+
 
 def build(config: ModelConfig, dim: int, key: PRNGKeyArray) -> Model:
     if config.kernel == "torus":
-        return importlib.import_module("fl.models.torus").build(config, dim, key)
+        return torus.build(config, dim, key)
+    _refuse_unread(config)
     return GaussianProcess(config, dim)

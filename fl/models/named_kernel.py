@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 from flax import nnx
 
-from fl.config import ModelConfig, Prior
-from fl.config.expression import Factor, Slot, check_setting, parse, slots, terms
+from fl.config import ModelConfig
+from fl.config.expression import Factor, Slot, check_setting, factors, parse, slots, terms
 from fl.errors import InputError
 from fl.kernels import InfiniteNetwork, Kernel, from_expression
 from fl.models.latent import Hyper
+
+LAYER_OPTIONS = ("weight_scale", "bias_scale", "activation", "depth")
 
 
 def _hyper(config: ModelConfig, slot: Slot, dim: int, label: str, learnable: bool) -> Hyper:
@@ -18,7 +20,7 @@ def _hyper(config: ModelConfig, slot: Slot, dim: int, label: str, learnable: boo
     if not (learnable and slot.name in (config.learn or ())):
         return Hyper(label, centre)
     shape = (dim,) if config.ard and slot.name == "lengthscale" else ()
-    prior = getattr(config, f"{slot.name}_prior", Prior())
+    prior = getattr(config, f"{slot.name}_prior")
     return Hyper(label, centre, prior, centre.shape or shape)
 
 
@@ -34,7 +36,7 @@ class NamedKernel(nnx.Module):
         # The terms of a bracketed sum have variances of their own, so one in front would be redundant.
         outer = [t.variance for t in terms(expression) if not all(isinstance(f, Factor) for f in t.factors)]
         self.text = config.kernel
-        self.layers = nnx.static((config.weight_scale, config.bias_scale, config.activation, config.depth))
+        self.layers = nnx.static(tuple((name, getattr(config, name)) for name in LAYER_OPTIONS))
         self.hypers = nnx.Dict(
             {
                 slot.label: _hyper(config, slot, dim, prefix + slot.label, slot not in outer)
@@ -47,5 +49,12 @@ class NamedKernel(nnx.Module):
         def value(slot: Slot) -> Any:
             return slot.value if slot.name == "blend" else self.hypers[slot.label]()
 
-        layers = dict(zip(("weight_scale", "bias_scale", "activation", "depth"), self.layers, strict=True))
-        return from_expression(parse(self.text), value, {"network": partial(InfiniteNetwork, **layers)})
+        network = partial(InfiniteNetwork, **dict(self.layers))
+        return from_expression(parse(self.text), value, {"network": network})
+
+    def working_grams(self) -> int:
+        """About how many matrices of a Gram's size the kernel's gradient holds at once."""
+        if not any(hyper.learned for hyper in self.hypers.values()):
+            return 2
+        costs = {"matern": 14, "nonstationary": 72, "network": 7 * dict(self.layers)["depth"]}
+        return sum(costs.get(factor.kernel, 2) for factor in factors(parse(self.text)))
