@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fl.config import Config
-from fl.data import load_dataset
+from fl.data import teacher_kernel
 from fl.data.dataset import Dataset, Truth, Units
 from fl.errors import InputError
 from fl.inference import Posterior
@@ -44,7 +44,7 @@ def write_dataset(folder: Path, dataset: Dataset) -> None:
 def read_dataset(folder: Path, config: Config) -> Dataset:
     fields = _read(folder / DATASET)
     if truth := fields["truth"]:
-        kernel = with_leaves(load_dataset(config).truth.kernel, truth["kernel"], "the teacher's kernel")
+        kernel = with_leaves(teacher_kernel(config), truth["kernel"], "the teacher's kernel")
         fields["truth"] = Truth(**truth | {"kernel": kernel})
     return Dataset(**fields | {name: Units(**fields[name]) for name in ("x_units", "y_units")})
 

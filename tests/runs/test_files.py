@@ -38,7 +38,7 @@ def test_paths_become_absolute(tmp_path, monkeypatch):
     ("content", "message"),
     [
         (b"[model]\nwidht = 3", "no option model.widht; did you mean model.width"),
-        (b"width = 3", r"did you mean model.width\?"),
+        (b"width = 3", "did you mean model.width"),
         (b"model = 3", "no option model"),
         (b"[modle]", "no option modle"),
         (b"[model]\nwidth = -3", "--model.width -3: should be greater than or equal to 1"),

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import jax
@@ -15,7 +16,7 @@ import pandas as pd
 import pytest
 
 import fl
-from fl.config.files import build_config, config_hash, flag, settings_of
+from fl.config.files import build_config, config_hash, flag, settings_of, to_toml
 from fl.data.dataset import Units
 from fl.errors import InputError
 from fl.experiment import prepare
@@ -305,3 +306,49 @@ def test_a_running_run_cannot_be_resumed(train, store, sampled, monkeypatch):
     interrupt(monkeypatch, second, after=0)
     with pytest.raises(TimeoutError):
         train(sampled)
+
+
+SIZES = {"model.width": 4, "data.n_train": 9, "data.n_test": 5}
+CHAINS = {"inference.chains": 2, "inference.warmup": 6, "inference.draws": 6}
+STEPS = {"inference.steps": 20}
+LEARNED = {"model.kind": "gp", "model.learn": ["lengthscale"]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"model.kind": "average", "data.tasks": 2, "data.teacher": "matern"},
+        {"model.kind": "gp", "model.kernel": "rbf+linear", "data.n_train": 0},
+        {"inference.method": "hmc", "inference.rungs": 2, **LEARNED, **CHAINS},
+        {"inference.method": "nuts", **CHAINS},
+        {"inference.method": "sgld", "inference.cycle_steps": 4, **CHAINS},
+        {"inference.method": "sghmc", "inference.cycle_steps": 4, **CHAINS},
+        {"inference.method": "smc", "inference.particles": 8, "inference.chains": 2, **LEARNED},
+        *({"inference.method": name, **STEPS} for name in ("map", "ensemble", "vi", "laplace")),
+        *({"inference.method": name, **LEARNED, **STEPS} for name in ("empirical-bayes", "kernel-flow")),
+    ],
+    ids=lambda case: case.get("inference.method") or case["model.kind"],
+)
+def test_every_method_survives_its_checkpoints_and_files(case, tmp_path):
+    experiment = prepare(build_config(SIZES | case))
+    config, folders = experiment.config, []
+
+    def save(chunk):
+        if chunk.reviewed or not folders:
+            folders.append(tmp_path / str(len(folders)))
+            checkpoints.save(folders[-1], chunk.progress, checkpoints.Cost())
+
+    expected = fit(experiment.method, callbacks=[save])
+    again = prepare(build_config(settings_of(tomllib.loads(to_toml(config)))))
+    assert again.config == config
+    for folder in folders[:3]:
+        assert_same(fit(again.method, checkpoints.restore(folder, again.method)[0]), expected)
+    stored.write_dataset(tmp_path, experiment.dataset)
+    stored.write_posterior(tmp_path, expected, experiment.dataset.y_units)
+    assert_same(stored.read_dataset(tmp_path, config), experiment.dataset)
+    assert_same(stored.read_posterior(tmp_path, config), expected)
+    if "inference.draws" in case:
+        longer = prepare(build_config(settings_of(config) | {"inference.draws": 12})).method
+        extended = fit(longer, checkpoints.restore(folders[-1], longer)[0])
+        assert_same(extended, straight(SIZES | case | {"inference.draws": 12}))
