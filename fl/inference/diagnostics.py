@@ -38,7 +38,7 @@ class Diagnosis(NamedTuple):
     ess_tail: float
     slowest: str
 
-    def meets(self, ess: float = GOOD_ESS) -> bool:
+    def meets(self, ess: int = GOOD_ESS) -> bool:
         return self.rhat <= GOOD_RHAT and self.ess_bulk >= ess
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Key, PRNGKeyArray
 from scipy.special import logsumexp, softmax
 
 from fl.inference.method import Method, Plan, Problem, Progress, Records
@@ -34,7 +34,7 @@ def _support(model: Model, x: Array, y: Array) -> Posterior:
 
 
 @jax.jit
-def _draw_thetas(model: Model, keys: PRNGKeyArray) -> dict[str, Array]:
+def _draw_thetas(model: Model, keys: Key[Array, " draws"]) -> dict[str, Array]:
     return jax.vmap(model.draw_theta)(keys)
 
 

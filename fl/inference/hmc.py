@@ -10,7 +10,7 @@ from jaxtyping import Array, PRNGKeyArray, ScalarLike
 
 from fl.inference import adaptation
 from fl.inference.chains import advance_chains, init_chains
-from fl.inference.diagnostics import diagnose
+from fl.inference.diagnostics import Diagnosis, diagnose
 from fl.inference.method import Plan, Problem, Progress, Records
 from fl.inference.moves import Target, hamiltonian, jump
 from fl.inference.moves.hamiltonian import swaps_do_the_travelling
@@ -20,7 +20,10 @@ from fl.inference.tempering import exchange, ladder, rungs_needed
 from fl.models import Hyper, Offer, Theta
 
 STUCK_RHAT = 1.1
-"""Chains that disagree this much over the second half of warm-up start again, tempered."""
+"""Chains that disagree this much over the second half of warm-up warm up again."""
+SLOW_ESS = 0.15
+"""Below this ESS per draw, trajectories and redraws are multiplied by `MORE_EFFORT`."""
+MORE_EFFORT = 5
 FEWEST_TO_JUDGE = 100
 MOST_TO_TEMPER = 1000
 """Beyond this many observations, a ladder of affordable length barely raises the noise."""
@@ -38,6 +41,7 @@ class Shared(NamedTuple):
     problem: Problem
     warmup_start: ScalarLike
     warmup: ScalarLike
+    effort: ScalarLike = 1
 
 
 def _init(problem: Problem, key: PRNGKeyArray) -> Rung:
@@ -56,9 +60,9 @@ def _init(problem: Problem, key: PRNGKeyArray) -> Rung:
 def _iterate(shared: Shared, rung: Rung, key: PRNGKeyArray, step: Array) -> tuple[Rung, dict[str, Array]]:
     target, done = Target(*shared.problem[:3], rung.extra_variance), step - shared.warmup_start
     jump_key, trajectory_key = jax.random.split(key)
-    theta, jumps = jump(jump_key, target, rung.theta)
+    theta, jumps = jump(jump_key, target, rung.theta, shared.effort)
     tuning = rung.adaptation.tuning(done < shared.warmup)
-    theta, gradient, statistics = hamiltonian(trajectory_key, target, theta, tuning)
+    theta, gradient, statistics = hamiltonian(trajectory_key, target, theta, tuning, shared.effort)
     if not statistics:
         return rung._replace(theta=theta), jumps
     adapted = adaptation.adapt(
@@ -90,7 +94,7 @@ class Collapsed(Sampler):
         "resume with more --inference.draws or with --inference.target-ess 400; if R-hat stays high, "
         "start again with more --inference.rungs"
     )
-    defaults: ClassVar[dict[str, Any]] = {"chains": 4, "warmup": 400, "draws": 1500, "rungs": 0}
+    defaults: ClassVar[dict[str, Any]] = {"chains": 4, "warmup": 300, "draws": 1000, "rungs": 0}
 
     def initial_state(self) -> Rung:
         chains = init_chains(_init, self.problem, self.key, self.option("chains"))
@@ -99,17 +103,26 @@ class Collapsed(Sampler):
 
     def sample(self, progress: Progress, count: int) -> tuple[Rung, Records]:
         warmup = self.option("warmup")
-        shared = Shared(self.problem, np.int64(progress.marks["warmup_end"] - warmup), np.int64(warmup))
+        numbers = progress.marks["warmup_end"] - warmup, warmup, progress.marks.get("effort", 1)
+        shared = Shared(self.problem, *np.array(numbers, np.int64))
         return advance_chains(step, shared, progress.state, self.key, progress.step, count)
 
     def review(self, progress: Progress) -> Progress:
-        warmup, rungs = self.option("warmup"), progress.state.extra_variance.shape[1]
-        if progress.step == warmup and rungs == 1 and self.option("rungs") == 0 and self._stuck(progress):
+        """Spend more on chains that warm-up shows to be slow: first longer iterations, then tempering."""
+        diagnosis = self._warm_up_diagnosis(progress)
+        if diagnosis is None:
+            return super().review(progress)
+        state, marks, warmup = progress.state, progress.marks, self.option("warmup")
+        again = {"warmup_end": progress.step + warmup}
+        stuck = diagnosis.rhat > STUCK_RHAT
+        if "effort" not in marks:
+            if diagnosis.ess_bulk < SLOW_ESS * self.option("chains") * warmup / 2 or stuck:
+                marks = marks | {"effort": MORE_EFFORT} | (again if stuck else {})
+        elif stuck and self._may_temper(state):
             monitors = section_of(progress.records, MONITOR)
             noise = float(np.median(monitors.get("noise", self.problem.model.noise())))
-            state = self._tempered(progress.state, rungs_needed(self.problem.y.size), noise)
-            return Progress(state, progress.step, progress.marks | {"warmup_end": 2 * warmup})
-        return super().review(progress)
+            state, marks = self._tempered(state, rungs_needed(self.problem.y.size), noise), marks | again
+        return Progress(state, progress.step, marks)
 
     def plan(self, progress: Progress) -> Plan:
         plan, rungs = super().plan(progress), progress.state.extra_variance.shape[1]
@@ -125,15 +138,18 @@ class Collapsed(Sampler):
             return replace(posterior, converged=False, warnings=(*posterior.warnings, doubt))
         return posterior
 
-    def _stuck(self, progress: Progress) -> bool:
-        affordable = 0 < self.problem.y.size <= MOST_TO_TEMPER and swaps_do_the_travelling(
-            Target(*self.problem[:3])
-        )
-        if progress.step < FEWEST_TO_JUDGE or not affordable:
-            return False
+    def _warm_up_diagnosis(self, progress: Progress) -> Diagnosis | None:
+        """Of the second half of a warm-up that has just ended, if more effort could help."""
+        warmup = self.option("warmup")
+        ended = progress.step == progress.marks["warmup_end"] and warmup >= FEWEST_TO_JUDGE
+        if not (ended and swaps_do_the_travelling(Target(*self.problem[:3]))):
+            return None
         monitors = section_of(progress.records, MONITOR)
-        diagnosis = diagnose({name: values[:, progress.step // 2 :] for name, values in monitors.items()})
-        return diagnosis is not None and diagnosis.rhat > STUCK_RHAT
+        return diagnose({name: values[:, warmup // 2 :] for name, values in monitors.items()})
+
+    def _may_temper(self, state: Rung) -> bool:
+        undecided = self.option("rungs") == 0 and state.extra_variance.shape[1] == 1
+        return undecided and 0 < self.problem.y.size <= MOST_TO_TEMPER
 
     def _tempered(self, state: Rung, rungs: int, noise: float) -> Rung:
         """Each chain's lowest rung, copied up a ladder."""

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, ScalarLike
 
 from fl.inference.moves.choices import choose
 from fl.inference.moves.hamiltonian import Tuning, hamiltonian
@@ -15,14 +15,16 @@ from fl.models import Theta
 __all__ = ["Target", "Tuning", "hamiltonian", "jump"]
 
 
-def jump(key: PRNGKeyArray, target: Target, theta: Theta) -> tuple[Theta, dict[str, Array]]:
+def jump(
+    key: PRNGKeyArray, target: Target, theta: Theta, effort: ScalarLike = 1
+) -> tuple[Theta, dict[str, Array]]:
     """Every move that needs no tuning and that the model allows, with what is worth reporting of them."""
     keys = iter(jax.random.split(key, 2 + 2 * len(target.model.units(target.x))))
     theta = choose(next(keys), target, rescale(next(keys), target, theta))
     rates = []
     for group in range(len(target.model.units(target.x))):
         theta, rate = sweep(next(keys), target, theta, group)
-        theta = redraw(next(keys), target, theta, group)
+        theta = redraw(next(keys), target, theta, group, effort)
         rates.append(rate)
     if not rates:
         return theta, {}

@@ -6,13 +6,13 @@ import blackjax
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, ScalarLike
 
 from fl.gaussian import Scalar
 from fl.inference.moves.target import Target
 from fl.models import Hyper, Model, Theta
 
-LEAPFROG_STEPS = (4, 8)
+LEAPFROG_STEPS = (3, 6)
 MOST_DOUBLINGS = 6
 
 
@@ -39,9 +39,12 @@ def swaps_do_the_travelling(target: Target) -> bool:
 
 
 def hamiltonian(
-    key: PRNGKeyArray, target: Target, theta: Theta, tuning: Tuning
+    key: PRNGKeyArray, target: Target, theta: Theta, tuning: Tuning, effort: ScalarLike = 1
 ) -> tuple[Theta, Theta, dict[str, Array]]:
-    """The new θ, the gradient of the log density there, and the trajectory's statistics."""
+    """The new θ, the gradient of the log density there, and the trajectory's statistics.
+
+    `effort` multiplies the length of a short trajectory.
+    """
     moving = continuous(target.model, theta)
     if not moving:
         return theta, {}, {}
@@ -57,7 +60,7 @@ def hamiltonian(
     if swaps_do_the_travelling(target):
         key, jitter_key = jax.random.split(key)
         length, size = jax.random.uniform(jitter_key, (2,))
-        fewest, most = LEAPFROG_STEPS
+        fewest, most = (effort * steps for steps in LEAPFROG_STEPS)
         steps = fewest + (length * (most - fewest + 1)).astype(int)
         # The stiffest unit comes and goes, so no one step size suits every state.
         step_size = tuning.step_size * jnp.exp(size - 0.5)

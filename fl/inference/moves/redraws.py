@@ -8,7 +8,8 @@ drawn in proportion to its importance weight, which leaves the posterior invaria
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jax.scipy.special import ndtr
+from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
 
 from fl.inference.moves.proposals import Proposal
 from fl.inference.moves.span import Span
@@ -19,7 +20,7 @@ from fl.models.laws import UnitLaw
 
 REDRAWS = 2
 CANDIDATES = 128
-SHARES = (0.1, 0.6, 0.3)
+SHARES = (0.1, 0.7, 0.2)
 PHASES = 12
 
 
@@ -55,7 +56,7 @@ def _log_evidence(
     return 0.5 * (blend(*((fit[a] * fit[b]).sum(1) for a, b in pairs)) / g - y.shape[1] * jnp.log(g))
 
 
-def redraw(key: PRNGKeyArray, target: Target, theta: Theta, group: int) -> Theta:
+def redraw(key: PRNGKeyArray, target: Target, theta: Theta, group: int, effort: ScalarLike = 1) -> Theta:
     model = target.model.at(theta)
     layer, first, features = units_group = model.units(target.x)[group]
     law, size = unit_law(layer), layer.value.shape[1]
@@ -63,8 +64,10 @@ def redraw(key: PRNGKeyArray, target: Target, theta: Theta, group: int) -> Theta
     # A phase shift of π only flips the feature's sign, so half the circle is scored and a coin does the rest.
     shifts = np.arange(PHASES) * np.pi / PHASES if law.periodic else np.zeros(1)
 
-    def once(carry: tuple[Array, Span], noise: tuple[Array, Array]) -> tuple[tuple[Array, Span], None]:
-        (units, span), (white, uniform) = carry, noise
+    def once(index: Array, carry: tuple[Array, Span]) -> tuple[Array, Span]:
+        units, span = carry
+        white = jax.random.normal(jax.random.fold_in(key, index), (CANDIDATES + 3, size + 1))
+        white, uniform = white[:CANDIDATES, 1:], ndtr(white[:, 0])
         kappa = attention(law, units)
         unit = _pick(uniform[-1], kappa)
         candidates = proposal.sample(white, uniform[:-3]).at[0].set(units[unit])
@@ -77,13 +80,8 @@ def redraw(key: PRNGKeyArray, target: Target, theta: Theta, group: int) -> Theta
         candidate, shift = jnp.divmod(jnp.where(jnp.isnan(log_weights).any(), 0, pick), len(shifts))
         turn = jnp.asarray(shifts)[shift] + np.pi * law.periodic * (uniform[-3] < 0.5)
         new = law.wrap(candidates[candidate].at[-1].add(turn))
-        return (units.at[unit].set(new), rest.filled(first + unit, features(new[None]))), None
+        return units.at[unit].set(new), rest.filled(first + unit, features(new[None]))
 
-    normal_key, uniform_key = jax.random.split(key)
-    noise = (
-        jax.random.normal(normal_key, (REDRAWS, CANDIDATES, size)),
-        jax.random.uniform(uniform_key, (REDRAWS, CANDIDATES + 3)),
-    )
     span = Span.of(model.covariance(target.x, target.extra_variance))  # type: ignore[arg-type]
-    (units, _), _ = jax.lax.scan(once, (layer.value, span), noise)
+    units, _ = jax.lax.fori_loop(0, effort * REDRAWS, once, (layer.value, span))
     return theta | {model.name_of(layer): units}

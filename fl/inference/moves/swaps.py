@@ -19,8 +19,8 @@ from fl.inference.moves.target import Target
 from fl.models import Theta
 from fl.models.base import unit_law
 
-INDEPENDENT_SHARE = 0.6
-SHARES = (0.7, 0.2, 0.1)
+INDEPENDENT_SHARE = 0.9
+SHARES = (0.9, 0.08, 0.02)
 SMALLEST_LOG_STEP = -3.5
 
 
