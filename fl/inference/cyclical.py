@@ -25,7 +25,7 @@ from fl.inference.weight_sampler import WeightSampler, weight_records, wrapped
 from fl.inference.weight_space import Weights, draw_weights, log_joint_estimate, minibatch
 from fl.models import Offer
 
-BATCH_SIZE = 256
+BATCH_SIZE = 128
 FIRST_HEAT_PER_TARGET = 0.01
 CAUTION = 4.0
 """A warm-up cycle that diverges multiplies the assumed curvature by this."""
@@ -161,7 +161,6 @@ class CyclicalSampler(WeightSampler):
         early = records["divergent"][:, : max(max(self.option("warmup"), 1) - start, 0)]
         if self.config.learning_rate and early.any():
             raise NumericalError(
-                f"{self.config.method} diverged, because --inference.learning-rate {self.config.learning_rate:g} "
-                f"is too large for a curvature of {records['curvature'].max():.2g}; lower it, or leave it out "
-                "to have it derived"
+                f"{self.config.method} diverged, because --inference.learning-rate is too large for a "
+                f"curvature of {records['curvature'].max():.2g}; lower it, or leave it out to have it derived"
             )

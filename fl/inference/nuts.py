@@ -125,8 +125,8 @@ class Nuts(WeightSampler):
         if (saturated := posterior.metrics["mcmc/saturated"]) <= WORRYING_SATURATION:
             return posterior
         warning = (
-            f"{saturated:.0%} of trajectories were cut short at depth {self.option('tree_depth')}, which slows "
-            "mixing. Raise --inference.tree-depth, or use --inference.method hmc."
+            f"{saturated:.0%} of trajectories were cut short at depth {self.option('tree_depth')}, which "
+            "slows mixing. Raise --inference.tree-depth, or use --inference.method hmc."
         )
         return replace(posterior, warnings=(*posterior.warnings, warning))
 

@@ -26,7 +26,7 @@ class Langevin(Cycle):
 
 
 class Sgld(CyclicalSampler):
-    defaults = {"chains": 4, "warmup": 40, "draws": 150, "cycle_steps": 2000}  # noqa: RUF012
+    defaults = {"chains": 4, "warmup": 40, "draws": 100, "cycle_steps": 2000}  # noqa: RUF012
     cycle = Langevin
 
 

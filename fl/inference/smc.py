@@ -82,7 +82,7 @@ def _log_evidence(draw: Draw, level: Array) -> Array:
 
 class Sequential(Method):
     needs = frozenset({Offer.PARAMETERS, Offer.BAYESIAN})
-    defaults: ClassVar[dict[str, Any]] = {"chains": 8, "particles": 100}
+    defaults: ClassVar[dict[str, Any]] = {"chains": 8, "particles": 50}
 
     def resolve(self, config: InferenceConfig) -> InferenceConfig:
         if config.chains == 1:
@@ -120,12 +120,12 @@ class Sequential(Method):
     def _noise_variance(self) -> float:
         return max(float(self.problem.model.noise.centre.get_value()), SMALLEST_NOISE) ** 2
 
-    def _particles(self, theta: Theta) -> Posterior:
+    def _particles(self, theta: dict[str, np.ndarray]) -> Posterior:
         count = self.option("chains") * self.option("particles")
         flat = {name: np.reshape(values, (count, *values.shape[2:])) for name, values in theta.items()}
         return Posterior(*self.problem[:3], flat, equal_weights(count), chains=self.option("chains"))
 
-    def _evidence(self, theta: Theta, level: float) -> PerParticle:
+    def _evidence(self, theta: dict[str, np.ndarray], level: float) -> PerParticle:
         values = self._particles(theta).each(_log_evidence, np.float64(level))
         return np.where(np.isfinite(values), values, -np.inf).reshape(self.option("chains"), -1)
 

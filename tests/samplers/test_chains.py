@@ -1,0 +1,125 @@
+"""`nuts`, `sgld` and `sghmc` against closed forms and a reference posterior."""
+
+import jax
+import numpy as np
+import pytest
+from blackjax.diagnostics import effective_sample_size
+
+from fl.errors import NumericalError
+from fl.inference import fit
+from fl.inference.step_rule import HEAT
+
+MODEL = {"kind": "rff", "width": 6, "output_bias": True, "noise": 0.3}
+DATA = {"n_train": 30, "tasks": 2, "noise": 0.3}
+OPTIONS = {
+    "nuts": {},
+    "sgld": {"batch_size": 15, "cycle_steps": 600},
+    "sghmc": {"batch_size": 15, "cycle_steps": 300},
+}
+DRAWS = 600
+
+_ess = jax.jit(effective_sample_size)
+
+
+def standard_errors(values, chains=4):
+    """Of the mean of each column of (draws, columns)."""
+    columns = values.T.reshape(values.shape[1], chains, -1)
+    return np.array([column.std() / float(_ess(column)) ** 0.5 for column in columns])
+
+
+def whitened_readouts(posterior):
+    """Along the axes of the closed-form posterior, where exact draws are independent standard normals."""
+    design = np.asarray(jax.jit(lambda model, x: model.design(x))(posterior.model, posterior.x))
+    noise = float(posterior.model.noise())
+    precision = np.eye(design.shape[1]) + design.T @ design / noise**2
+    mean = np.linalg.solve(precision, design.T @ np.asarray(posterior.y) / noise**2)
+    values, axes = np.linalg.eigh(precision)
+    return (np.sqrt(values)[:, None] * (axes.T @ (posterior.readout - mean))).reshape(len(posterior), -1)
+
+
+def assert_standard_normal(white, excess_variance):
+    assert (standard_errors(white) < 0.1).all()
+    assert (abs(white.mean(0)) < 4 * standard_errors(white)).all()
+    assert (abs((white**2).mean(0) - 1) < 4 * standard_errors(white**2) + excess_variance).all()
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_conjugate_posterior(build, name):
+    posterior = fit(build(MODEL, DATA, method=name, draws=DRAWS, **OPTIONS[name]))
+    assert_standard_normal(whitened_readouts(posterior), 0 if name == "nuts" else HEAT)
+    assert posterior.metrics["mcmc/divergences"] == 0
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_chunks_and_extension_change_no_draw(build, in_chunks, assert_same, name):
+    short, long = (build(MODEL, DATA, method=name, warmup=24, draws=n, **OPTIONS[name]) for n in (5, 30))
+    assert_same(in_chunks(long), in_chunks(long, in_chunks(short, single=True)))
+
+
+@pytest.mark.parametrize("name", ["sgld", "sghmc"])
+@pytest.mark.parametrize("noise", [1e-4, 30.0])
+def test_derived_steps_are_stable_at_any_noise(build, in_chunks, name, noise):
+    method = build(MODEL | {"noise": noise}, DATA, method=name, draws=20, **OPTIONS[name])
+    assert not in_chunks(method).records["divergent"].any()
+
+
+@pytest.mark.parametrize("name", ["sgld", "sghmc"])
+def test_a_given_step_is_used_and_blamed(build, in_chunks, name):
+    options = OPTIONS[name] | {"method": name, "warmup": 2, "draws": 2}
+    assert (in_chunks(build(MODEL, DATA, learning_rate=1e-4, **options)).records["step_size"] == 1e-4).all()
+    with pytest.raises(NumericalError, match="learning-rate is too large"):
+        fit(build(MODEL, DATA, learning_rate=1.0, **options))
+
+
+def test_nuts_warns_of_saturated_trees_and_points_to_hmc(build):
+    posterior = fit(build(MODEL | {"noise": 1e-3}, DATA, method="nuts", warmup=0, draws=4))
+    assert not posterior.converged
+    assert any("cut short" in warning and "hmc" in warning for warning in posterior.warnings)
+
+
+def _summaries(draw, probes):
+    return draw.model.gram(probes[8:9], probes)[0], draw.predict(probes)[0][:, 0]
+
+
+def test_nuts_matches_the_tiny_reference(build, reference):
+    model, data, expected = reference("tiny")
+    method = build(model, data, method="nuts", draws=4 * DRAWS)
+    posterior = fit(method)
+    gram_row, f = posterior.each(_summaries, method.problem.probes)
+    evidence = posterior.monitors["log_evidence"].reshape(-1, 1)
+    for name, values in {"gram_row_8": gram_row, "conditional_mean": f, "log_evidence": evidence}.items():
+        error = np.hypot(standard_errors(values), expected[name]["mcse"])
+        assert (abs(values.mean(0) - expected[name]["mean"]) < 4 * error).all(), name
+    spread = (f - np.array(expected["conditional_mean"]["mean"])) ** 2
+    assert (abs(spread.mean(0) - np.square(expected["f_sd"])) < 4 * standard_errors(spread)).all()
+
+
+@pytest.mark.parametrize("name", ["sgld", "sghmc"])
+def test_a_cycle_never_passes_over_all_rows(build, name):
+    """The rows enter the program only to be indexed."""
+    from fl.inference.cyclical import Settings, _init
+
+    rows = 1009
+    method = build(MODEL, DATA | {"n_train": rows}, method=name, batch_size=15)
+    key, shared = method.key, (method.problem, Settings(np.int64(4), np.int64(9), np.float64(0)))
+    state = jax.eval_shape(_init, method.problem, key)
+    program = jax.make_jaxpr(method.cycle(15))(shared, state, key, np.int64(0))
+
+    def operations_on_rows(jaxpr):
+        for equation in jaxpr.eqns:
+            inner = [getattr(value, "jaxpr", value) for value in jax.tree.leaves(equation.params)]
+            if inner := [value for value in inner if hasattr(value, "eqns")]:
+                yield from (name for body in inner for name in operations_on_rows(body))
+            elif any(rows in variable.aval.shape for variable in [*equation.invars, *equation.outvars]):
+                yield equation.primitive.name
+
+    assert set(operations_on_rows(program.jaxpr)) == {"gather"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", OPTIONS)
+def test_no_rows_give_the_prior(build, name):
+    posterior = fit(build({"width": 2, "learn": ("noise",)}, {"n_train": 0}, method=name))
+    weights = posterior.theta["network/layers/0"][:, :, 0]
+    white = np.column_stack([weights, posterior.theta["noise"], posterior.readout[:, :, 0]])
+    assert_standard_normal(white, 0 if name == "nuts" else HEAT)
