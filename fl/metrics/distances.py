@@ -26,7 +26,8 @@ def frobenius(gram: Gram, reference: Gram) -> float:
 
 def alignment(gram: Gram, reference: Gram) -> float:
     """⟨K, K₀⟩ / ‖K‖‖K₀‖."""
-    return ratio(float(np.vdot(gram, reference)), float(np.linalg.norm(gram) * np.linalg.norm(reference)))
+    cosine = ratio(float(np.vdot(gram, reference)), float(np.linalg.norm(gram) * np.linalg.norm(reference)))
+    return float(np.minimum(cosine, 1))
 
 
 def _centred(gram: Gram) -> Gram:
@@ -51,4 +52,5 @@ def gaussian_kl(gram: Gram, reference: Gram, variance: float) -> float:
     except LinAlgError:
         return np.nan
     w = solve_triangular(lower, lower_0, lower=True, check_finite=False)
-    return float(np.maximum(0.5 * (np.vdot(w, w) / len(w) - 1) - np.log(np.diagonal(w)).mean(), 0))
+    kl = float(0.5 * (np.vdot(w, w) / len(w) - 1) - np.log(np.diagonal(w)).mean())
+    return 0.0 if kl < 1e-14 else kl

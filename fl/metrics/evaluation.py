@@ -1,6 +1,6 @@
 """Every metric of a run: for the posterior, its prior, the oracle and the teacher."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
@@ -13,8 +13,10 @@ from fl.metrics import grams
 from fl.metrics.distances import Gram, floored_variance, frobenius, gaussian_kl, ratio
 from fl.metrics.hypers import hyper_metrics
 from fl.metrics.limit import prior_mean_kernel
+from fl.metrics.members import member_metrics
 from fl.metrics.montecarlo import Batched, is_sample
 from fl.metrics.oracle import oracle_scores
+from fl.metrics.predicted import predicted_error
 from fl.metrics.predictive import has_density, predict, scores
 from fl.metrics.recovery import Sites, describe, survey_draws, survey_kernel
 from fl.metrics.units import unit_arrays
@@ -36,8 +38,8 @@ class Evaluation:
 
 @dataclass
 class _Findings:
-    metrics: dict[str, float] = field(default_factory=dict)
-    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    metrics: dict[str, float]
+    arrays: dict[str, np.ndarray]
 
     def add(
         self, prefix: str, metrics: dict[str, float], arrays: dict[str, np.ndarray] | None = None
@@ -112,9 +114,11 @@ def _evaluate(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Eval
     found.add("prior/", scores(predict(before, dataset, dataset.x_test), dataset))
     found.add("prior/", *_kernel_findings(before, prior_moments, limit, dataset, true, variance))
     found.add("", _changes(found.metrics, moments.mean, prior_moments.mean, variance))
+    found.add("", *member_metrics(posterior, before, dataset))
+    found.add("", *predicted_error(posterior, dataset))
     found.arrays["noise_variance"] = np.array(variance)
     if not has_density(prediction, dataset):
-        warnings.append("y/log_lik and y/coverage95 are left out: with no noise, a prediction has no spread.")
+        warnings.append("y/log_lik and y/coverage95 are left out: some predictions have almost no spread.")
     gram = {"x": dataset.x_units.to_user(probes), "mean": moments.mean, "sd": moments.sd}
     gram["prior"] = prior_moments.mean
     if truth and true is not None:

@@ -1,22 +1,28 @@
 """The prior mean of a kernel, where it is known without sampling."""
 
-import numpy as np
+import jax
 
-from fl.kernels import RBF, Kernel
+from fl.kernels import Kernel
+from fl.kernels.network import InfiniteNetwork
 from fl.models import Hyper, Model
 from fl.models.network import NetworkModel
+
+
+@jax.jit
+def _limit(model: NetworkModel) -> Kernel:
+    layer = model.network.layers[0]
+    smoothness = None if layer.smoothness is None else layer.smoothness()
+    scales = layer.weight_scale.get_value(), layer.bias_scale.get_value()
+    return (
+        InfiniteNetwork(model.network.lengthscale(), smoothness, *scales, layer.activation) * model.variance()
+    )
 
 
 def prior_mean_kernel(model: Model) -> Kernel | None:
     """One layer's units are independent, so at any width their mean kernel is the infinite-width one."""
     if not isinstance(model, NetworkModel) or len(model.network.layers) > 1:
         return None
-    layer = model.network.layers[0]
-    hypers = [latent for latent in model.latents().values() if isinstance(latent, Hyper)]
-    if not layer.learned or any(hyper is not model.noise for hyper in hypers):
+    hypers = (latent for latent in model.latents().values() if isinstance(latent, Hyper))
+    if not model.network.layers[0].learned or any(hyper is not model.noise for hyper in hypers):
         return None
-    if layer.activation != "cos" or layer.smoothness is not None:
-        return None
-    return RBF(
-        np.asarray(model.network.lengthscale.centre.get_value()) / np.asarray(layer.weight_scale.get_value())
-    ) * np.asarray(model.variance.centre.get_value())
+    return _limit(model)

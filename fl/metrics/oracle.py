@@ -7,6 +7,7 @@ from scipy.linalg.lapack import dpocon, dpotrf
 from fl.data.dataset import Dataset, Truth
 from fl.inference import Prediction
 from fl.metrics.predictive import scores
+from fl.metrics.torus import torus_oracle
 
 MAX_ROWS = 4096
 POINTS_PER_CALL = 2048
@@ -40,6 +41,8 @@ def _predict(dataset: Dataset, truth: Truth, lower: np.ndarray) -> Prediction:
 
 def oracle_scores(dataset: Dataset, truth: Truth) -> tuple[dict[str, float], list[str]]:
     """The oracle's metrics, and sentences on any that are missing or inexact."""
+    if (on_torus := torus_oracle(dataset, truth)) is not None:
+        return scores(on_torus, dataset), []
     x = dataset.x_train
     if len(x) > MAX_ROWS:
         return {}, [f"The oracle metrics are left out: the true-kernel GP takes at most {MAX_ROWS:,} rows."]

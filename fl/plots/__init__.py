@@ -8,7 +8,9 @@ from fl.metrics import Evaluation
 from fl.plots.fit import fit_figure
 from fl.plots.frequencies import frequency_figure
 from fl.plots.grams import gram_figure
+from fl.plots.members import member_figures
 from fl.plots.recovery import profile_figure, recovery_figure
+from fl.plots.theory import theory_figures
 from fl.plots.traces import trace_figure
 
 __all__ = ["run_figures"]
@@ -23,5 +25,7 @@ def run_figures(posterior: Posterior, dataset: Dataset, evaluation: Evaluation) 
         "recovery": recovery_figure(dataset, evaluation),
         "frequencies": frequency_figure(dataset, evaluation) if "unit_ranks" in evaluation.arrays else None,
         "traces": trace_figure(posterior),
+        **theory_figures(posterior, evaluation.metrics, evaluation.arrays),
+        **member_figures(posterior, evaluation.arrays),
     }
     return {name: figure for name, figure in figures.items() if figure is not None}

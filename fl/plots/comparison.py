@@ -32,9 +32,11 @@ class Column(NamedTuple):
 def _grams(grid: np.ndarray, figure: Figure, columns: Sequence[Column], dataset: Dataset) -> None:
     grams, batches = [column.summary.gram.mean for column in columns], columns[0].summary.gram
     differences = [batches.stray(), *(gram - grams[0] for gram in grams[1:])]
-    shared, centred = Scale.spanning(grams), Scale.centred(differences)
+    shared = Scale.spanning(grams)
+    centred = Scale.centred(differences, shared)
     for place, column in enumerate(columns):
-        draw_gram(grid[0, place], grams[place], shared, dataset, plain(column.name, 26))
+        title = plain(column.name, 24) + ("" if place else "\n(the reference)")
+        draw_gram(grid[0, place], grams[place], shared, dataset, title)
         draw_gram(grid[1, place], differences[place], centred, dataset, "" if place else "Monte Carlo noise")
     for row, (name, scale) in enumerate({"mean Gram": shared, "minus the reference's": centred}.items()):
         label(grid[row, 0], grid[row, 0].get_title("left"), grid[row, 0].get_xlabel(), name)

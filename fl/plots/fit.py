@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from fl.data.dataset import Dataset
 from fl.inference import Posterior, Prediction
 from fl.metrics.predictive import predict
-from fl.plots.style import BLUE, GREY, INK, LINES, ORANGE, label, legend, panels, plain, spaced
+from fl.plots.style import BLUE, INK, LINES, NORMAL, ORANGE, label, legend, panels, plain, spaced
 
 MOST_TASKS = 4
 MOST_POINTS = 2000
@@ -46,7 +46,7 @@ def draw_rows(ax: Axes, dataset: Dataset, task: int) -> None:
 
     if count := len(dataset.x_train):
         name = "training rows" if count <= MOST_POINTS else "some training rows"
-        size = 4 if count <= 300 else 1.5
+        size = 5 if count <= 300 else 1.5
         ax.plot(*user(dataset.x_train, dataset.y_train), ".", color="#444444", ms=size, mew=0, label=name)
     if truth := dataset.truth:
         x, f = np.vstack([dataset.probes, dataset.x_test]), np.vstack([truth.f_probes, truth.f_test])
@@ -94,6 +94,6 @@ def fit_figure(posterior: Posterior, dataset: Dataset, prediction: Prediction) -
     else:
         _scatter(list(axes.flat), prediction, dataset)
     if total > tasks:
-        figure.suptitle(f"The first {tasks} of {total} tasks", fontsize="medium", color=GREY)
+        figure.suptitle(f"The first {tasks} of {total} tasks", fontsize=NORMAL)
     legend(figure)
     return figure

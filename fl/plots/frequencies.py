@@ -6,11 +6,11 @@ from matplotlib.figure import Figure
 
 from fl.data.dataset import Dataset
 from fl.metrics import Evaluation
-from fl.plots.style import LINES, PREFIXES, label, legend, log_axis, panels, plain
+from fl.plots.style import BLUE, LINES, PREFIXES, label, legend, log_axis, panels, plain
 
 
 def _teacher_tail(evaluation: Evaluation) -> tuple[np.ndarray, np.ndarray] | None:
-    """Frequencies, the density of |ω| under the teacher's normalised spectrum; None if it has none."""
+    """Frequencies, and the density of |ω| under the teacher's normalised spectrum; None if it has none."""
     if (density := evaluation.arrays.get("true/spectral_density")) is None:
         return None
     return evaluation.arrays["frequency"], 2 * density / evaluation.gram["true"][0, 0]
@@ -19,7 +19,7 @@ def _teacher_tail(evaluation: Evaluation) -> tuple[np.ndarray, np.ndarray] | Non
 def _histograms(ax: Axes, evaluation: Evaluation, scale: float) -> None:
     edges = evaluation.arrays["unit_edges"] / scale
     shown = {who: scale * evaluation.arrays[PREFIXES[who] + "unit_density"] for who in ("posterior", "prior")}
-    ax.stairs(shown["posterior"], edges, fill=True, color=LINES["posterior"]["color"], alpha=0.2, linewidth=0)
+    ax.stairs(shown["posterior"], edges, fill=True, color=BLUE, alpha=0.2, linewidth=0)
     for who, density in shown.items():
         ax.stairs(density, edges, baseline=None, **LINES[who], label=who)
     values = np.concatenate(list(shown.values()))
@@ -37,9 +37,11 @@ def _ranks(ax: Axes, evaluation: Evaluation, scale: float) -> None:
         low, median, high = evaluation.arrays[PREFIXES[who] + "unit_ranks"] / scale
         ranks = np.arange(1, len(median) + 1)
         ax.plot(ranks, median, marker="o", markersize=3, markevery=slice(9), **LINES[who], label=who)
-        if (high > low).any():
-            color = LINES[who]["color"]
-            ax.fill_between(ranks, low, high, color=color, alpha=0.2, lw=0, label=f"95% of {who} draws")
+        if (high > low).any() and who == "prior":
+            outline = LINES[who] | {"linewidth": 0.6}
+            ax.plot(ranks, np.transpose([low, high]), **outline, label=["95% of prior draws", "_"])
+        elif (high > low).any():
+            ax.fill_between(ranks, low, high, color=BLUE, alpha=0.2, lw=0, label="95% of posterior draws")
     if teacher := _teacher_tail(evaluation):
         omega, density = teacher
         below = (np.cumsum(density) - (density + density[0]) / 2) * omega[1]

@@ -24,8 +24,9 @@ class Scale(NamedTuple):
         return cls(Normalize(low, high if high > low else low + 1), "viridis")
 
     @classmethod
-    def centred(cls, differences: list[np.ndarray]) -> "Scale":
-        reach = np.abs(differences).max() or 1
+    def centred(cls, differences: list[np.ndarray], grams: "Scale") -> "Scale":
+        """Rounding error in the `grams` is never blown up to look like a difference."""
+        reach = max(np.abs(differences).max(), 1e-9 * (grams.norm.vmax or 1))
         return cls(Normalize(-reach, reach), "RdBu_r")
 
     def bar(self, figure: Figure, beside: Axes) -> None:
@@ -51,8 +52,13 @@ def draw_gram(ax: Axes, gram: np.ndarray, scale: Scale, dataset: Dataset, title:
     label(ax, title, x=name)
 
 
+def _numbers(metrics: dict[str, float], keys: tuple[str, str]) -> str:
+    named = zip(("KL", "Frobenius"), keys, strict=True)
+    return ", ".join(f"{name} {metrics[key]:.2g}" for name, key in named if key in metrics)
+
+
 def gram_figure(dataset: Dataset, evaluation: Evaluation) -> Figure:
-    """Above, the Grams. Below, their differences and the posterior's spread."""
+    """Above, the Grams. Below, their differences."""
     gram, metrics = evaluation.gram, evaluation.metrics
     grams = {"Prior mean": gram["prior"], "Posterior mean": gram["mean"]}
     differences = {"Posterior − prior": gram["mean"] - gram["prior"]}
@@ -64,13 +70,14 @@ def gram_figure(dataset: Dataset, evaluation: Evaluation) -> Figure:
         scores["Prior − teacher"] = "prior/kernel/kl", "prior/kernel/frobenius"
         scores["Posterior − teacher"] = "kernel/kl", "kernel/frobenius"
     figure, axes = panels(2, 3, 2.75, 2.85) if "true" in gram else panels(1, 3, 3, 2.9)
-    shared, centred = Scale.spanning(list(grams.values())), Scale.centred(list(differences.values()))
+    shared = Scale.spanning(list(grams.values()))
+    centred = Scale.centred(list(differences.values()), shared)
     for ax, (title, matrix) in zip(axes.flat, grams.items(), strict=False):
         draw_gram(ax, matrix, shared, dataset, title)
     for ax, (title, matrix) in zip(axes.flat[len(grams) :], differences.items(), strict=True):
-        named = zip(("KL", "Frobenius"), scores[title], strict=True)
-        numbers = ", ".join(f"{name} {metrics[key]:.2g}" for name, key in named if key in metrics)
-        draw_gram(ax, matrix, centred, dataset, f"{title}\n{numbers}")
+        draw_gram(ax, matrix, centred, dataset, f"{title}\n{_numbers(metrics, scores[title])}")
     shared.bar(figure, axes.flat[len(grams) - 1])
     centred.bar(figure, axes.flat[-1])
+    if noise := _numbers(metrics, ("kernel/kl_mc", "kernel/frobenius_mc")):
+        figure.supxlabel(f"Monte Carlo error of the posterior mean: {noise}", fontsize=SMALL)
     return figure

@@ -45,7 +45,7 @@ def profile_figure(dataset: Dataset, evaluation: Evaluation) -> Figure:
     ax.axhline(0, color=GREY, linewidth=0.5, zorder=1)
     name = plain(dataset.inputs[0])
     title = "Kernel profile" + (", other inputs at their midpoints" if len(dataset.inputs) > 1 else "")
-    label(ax, title, x=name, y=f"k({x[len(x) // 2]:.4g}, {name})")
+    label(ax, title, x=name, y=f"k(midpoint, {name})")
     legend(figure, columns=3)
     return figure
 
@@ -78,9 +78,6 @@ def _overlap(ax: Axes, dataset: Dataset, evaluation: Evaluation) -> None:
     ranks = np.arange(1, max(above, 1) + 1)
     for who, overlap in _each(evaluation, "overlap"):
         ax.plot(ranks, overlap[ranks - 1], marker="." if above < 4 else "", **LINES[who], label=who)
-    ax.plot(
-        ranks, ranks / len(dataset.probes), color=GREY, linewidth=0.8, linestyle="-.", label="chance overlap"
-    )
     ax.set_ylim(0, 1.03)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     label(ax, "Overlap with the teacher's eigenspace", x="leading eigenvectors")

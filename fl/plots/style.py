@@ -12,8 +12,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#56B4E9", "#E69F00")
 BLUE, ORANGE, INK, GREY = PALETTE[0], PALETTE[-1], "#111111", "#777777"
 LINES: dict[str, dict] = {
-    "posterior": {"color": BLUE, "linewidth": 1.7, "zorder": 3},
-    "prior": {"color": ORANGE, "linewidth": 1.5, "linestyle": (0, (4, 1.5)), "zorder": 2.5},
+    "posterior": {"color": BLUE, "linewidth": 1.9, "zorder": 3},
+    "prior": {"color": ORANGE, "linewidth": 1.3, "linestyle": (0, (3, 2)), "zorder": 3.5},
     "teacher": {"color": INK, "linewidth": 1.1, "linestyle": (0, (1.5, 1.2)), "zorder": 4},
 }
 PREFIXES = {"posterior": "", "prior": "prior/", "teacher": "true/"}
