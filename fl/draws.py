@@ -47,7 +47,7 @@ def to_arviz(posterior: Posterior, dataset: Dataset, weights: bool = False) -> A
         draws["f"] = dataset.y_units.to_user(draws["f"])
     # A slash would make a group of its own in a NetCDF file.
     draws = {name.replace("/", "."): v for name, v in draws.items()}
-    labels = {"dims": AXES, "coords": {"target": list(dataset.targets)}}
+    labels: dict[str, Any] = {"dims": AXES, "coords": {"target": list(dataset.targets)}}
     if arviz.__version__.startswith("0."):
         return arviz.from_dict(posterior=draws, **labels)
     return arviz.from_dict({"posterior": draws}, **labels)
