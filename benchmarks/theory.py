@@ -26,9 +26,13 @@ def spread(values: np.ndarray) -> str:
     return f"{np.mean(values):.4f} ± {np.std(values):.4f}"
 
 
+def ratio(predicted: float, simulated: float | np.floating) -> str:
+    return f"{predicted:.4g}/{simulated:.4g} = {predicted / simulated:.3f}"
+
+
 def minimisers(loss: Callable[[float], np.ndarray], low: float, high: float) -> np.ndarray:
     """Each draw's minimiser on a grid, refined by a parabola. The ends of the grid stand for all beyond."""
-    grid = np.linspace(low, high, 61)
+    grid = np.linspace(low, high, 21)
     curves = np.array([loss(value) for value in grid])
     best = curves.argmin(0).clip(1, len(grid) - 2)
     left, middle, right = (curves[best + step, np.arange(len(best))] for step in (-1, 0, 1))
@@ -37,7 +41,7 @@ def minimisers(loss: Callable[[float], np.ndarray], low: float, high: float) -> 
 
 def smoothness() -> None:
     """The two estimates of t."""
-    for dim, s, q, draws in (1, 2.5, 9, 1000), (1, 2.5, 13, 1000), (2, 4.0, 6, 200), (2, 4.0, 7, 200):
+    for dim, s, q, draws in (1, 2.5, 9, 1000), (1, 2.5, 13, 200), (2, 4.0, 6, 200), (2, 4.0, 7, 200):
         y = draw(Spectrum(s, 0.0, dim), 2**q, np.random.default_rng(0), draws)
         limit, width = (s - dim / 2) / 2, 1 / np.sqrt(y[0].size)
 
@@ -62,9 +66,7 @@ def amplitude() -> None:
     variances = np.array([losses(one, Spectrum(t)).variance for one, t in zip(y, joint, strict=True)])
     too_small = minimisers(lambda t: np.asarray(losses(10 * y, Spectrum(t)).empirical_bayes), 2.05, 2.2)
     print(f"σ² with t known {spread(np.asarray(losses(y, Spectrum(2.5)).variance))}")
-    print(
-        f"jointly t {spread(joint)}, σ² {spread(variances)}; t with σ² 100 times too small {spread(too_small)}"
-    )
+    print(f"jointly t {spread(joint)}, σ² {spread(variances)}; t at σ²/100 {spread(too_small)}")
     for q in 7, 9, 11:
         y, grid = draw(Spectrum(2.5, 10.0), 2**q, np.random.default_rng(0), 500), np.linspace(0, 5, 126)
         bayes, flow, _ = grid[np.array([losses(y, Spectrum(2.5, np.exp(u))) for u in grid]).argmin(0)]
@@ -112,9 +114,7 @@ def learning() -> None:
             [expected_error(*pair, *np.split(rng.random((328, 1)), [200]), noise) for _ in range(50)]
         )
         predicted = Spectra(student.periodic(), teacher.periodic()).error(200, noise)
-        print(
-            f"circle, {tuple(student)} on {tuple(teacher)}: {predicted:.4f}/{simulated:.4f} = {predicted / simulated:.3f}"
-        )
+        print(f"circle, {tuple(student)} on {tuple(teacher)}: {ratio(predicted, simulated)}")
     pairs = ("rbf", "rbf"), ("rbf", "matern12"), ("matern32", "matern32"), ("matern12", "matern12")
     for sd in 0.3, 0.1:
         for kernel, name in pairs:
@@ -129,9 +129,7 @@ def learning() -> None:
             assert truth is not None and own is not None
             inputs = (np.split(rng.uniform(-2, 2, (328, 1)), [200]) for _ in range(50))
             simulated = np.mean([expected_error(own.kernel, truth.kernel, x, test, sd) for x, test in inputs])
-            print(
-                f"a run, {kernel} on {name}, noise {sd}: {predicted:.5f}/{simulated:.5f} = {predicted / simulated:.3f}"
-            )
+            print(f"a run, {kernel} on {name}, noise {sd}: {ratio(predicted, simulated)}")
 
 
 def decomposition() -> None:

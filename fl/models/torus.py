@@ -102,7 +102,7 @@ class TorusModel(Model):
             why = f"these rows are not the points j/{side}" if side else lattice.nearest_sizes(rows, dim)
             raise InputError(
                 f"--model.kernel torus needs training inputs that form a lattice on [0, 1)^{dim}, but {why}; "
-                "use --data.teacher torus, or give such a file with --data.no-standardize and --data.test-file"
+                "use --data.teacher torus, or such a file with --data.no-standardize and --data.test-file"
             )
         side, values = lattice.require_side(rows, dim), jax.device_get(_values(self))
         if -2 * values["smoothness"] * np.log(np.hypot(2 * np.pi * side, values["tau"])) < LEAST_LOG:
@@ -115,7 +115,7 @@ class TorusModel(Model):
         if side >= 8 and sd < ROUNDING_MARGIN * np.finfo(float).eps * np.sqrt(np.mean(y**2)):
             raise NumericalError(
                 f"on {rows:,} points these noiseless data are smoother than float64 can tell, so a fit would "
-                "follow their rounding errors; lower --data.n-train or --data.smoothness, or set --model.noise"
+                "follow their rounding; lower --data.n-train or --data.smoothness, or set --model.noise"
             )
 
     def _aliased(self, side: int, dim: int) -> Array:

@@ -61,7 +61,6 @@ def _fit_all(bayesian: bool, models: Model, support: tuple[Theta, Array], rows: 
 
     All noise seeds share one factorisation, as further tasks.
     """
-    thetas, log_prior = support
 
     def of_inputs(model: Model, x: Array, ys: Array) -> tuple[Array, Array, Array]:
         def of_member(member: tuple[Theta, Array]) -> tuple[Array, Array, Array]:
@@ -81,7 +80,7 @@ def _fit_all(bayesian: bool, models: Model, support: tuple[Theta, Array], rows: 
         def add(total: Array, member: tuple[Theta, Array]) -> tuple[Array, None]:
             return total + member[1] * model.at(member[0]).gram(rows.probes, rows.probes), None
 
-        return jax.lax.scan(add, total, (thetas, weights.mean((0, 1))))[0], (means, weights, condition)
+        return jax.lax.scan(add, total, (support[0], weights.mean((0, 1))))[0], (means, weights, condition)
 
     total, (means, weights, condition) = jax.lax.scan(of_features, jnp.zeros((len(rows.probes),) * 2), models)
     return (jnp.moveaxis(means, 0, 2), jnp.moveaxis(weights, 0, 2), total / len(means)), condition.max()
@@ -176,7 +175,7 @@ def _rows(config: Config, base: Dataset, inputs: int, noise: int) -> Rows:
 
 
 def crossed(config: Config, inputs: int = 8, noise: int = 8, features: int = 8) -> Crossed:
-    """Fit the config's model with this many seeds of each source. The function and the test rows stay fixed."""
+    """Fit the model with this many seeds of each source. The function and the test rows stay fixed."""
     if config.data.file is not None or config.data.teacher == "torus":
         raise InputError("a crossed design redraws the inputs, so it needs a teacher other than the torus")
     if min(inputs, noise, features) < 2:

@@ -43,7 +43,7 @@ class Spectrum(NamedTuple):
 
     @property
     def xp(self) -> Any:
-        """JAX when the numbers are its own, so that they can be traced; else NumPy, which needs no compiling."""
+        """JAX when the numbers are its own and may be traced; else NumPy, which needs no compiling."""
         return jnp if any(isinstance(value, jax.Array) for value in self) else np
 
     def eigenvalues(self, *frequencies: Either) -> Float[Either, "..."]:

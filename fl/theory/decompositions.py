@@ -20,7 +20,7 @@ def _subsets(items: Sequence[int]) -> Iterator[tuple[int, ...]]:
 
 
 def _products(left: np.ndarray, right: np.ndarray, factors: int) -> dict[tuple[int, ...], float]:
-    """U_S: the mean of left·right over ordered pairs of cells that agree in the indices S and in no others."""
+    """U_S: the mean of left·right over ordered pairs that agree in the indices S and in no others."""
     every, sizes = range(factors), left.shape[:factors]
     if min(sizes) < 2:
         raise InputError(f"a crossed design needs at least two seeds of each source, not {sizes}")
@@ -46,7 +46,7 @@ def variance_components(
 ) -> dict[str, float]:
     """Unbiased estimates of the squared `bias`, and of the variance due to each set of sources together.
 
-    `errors` is f̂ − f₀, with a leading axis of seeds for each source. V_S = Σ_{T⊆S} (−1)^(|S|−|T|) U_T may come
+    `errors` is f̂ − f₀, with a leading axis of seeds per source. V_S = Σ_{T⊆S} (−1)^(|S|−|T|) U_T may come
     out negative, and the terms sum to the mean squared error exactly.
     """
     products = _products(errors, errors, len(sources))

@@ -60,7 +60,7 @@ class Spectra(NamedTuple):
 
 
 def quadrature(count: int, dim: int) -> Float[np.ndarray, "count dim"]:
-    """Evenly spread points of the open unit cube: a Sobol' set, which in one dimension is the midpoint rule."""
+    """A Sobol' set in the open unit cube, which in one dimension is the midpoint rule."""
     return qmc.Sobol(dim, scramble=False).random(count) + 0.5 / count
 
 

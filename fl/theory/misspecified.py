@@ -88,7 +88,7 @@ def variable_coefficient(
     grid: Iterable[float] = tuple(np.arange(80, 271) / 100),
     mesh: Mesh = Mesh(),  # noqa: B008
 ) -> Curves:
-    """Estimate t in A^−t if the coefficient is `known`, else in (−Δ)^−t. The truth is A^−s, with a jump at ½."""
+    """Estimate t in A^−t if a is `known`, else in (−Δ)^−t. The truth is A^−s, with a jump at ½."""
     y = mesh.fractional(smoothness, 0.5) @ rng.normal(size=(mesh.nodes, draws))
     return loss_curves(lambda t: mesh.fractional(t, 0.5 if known else None), grid, y)
 
