@@ -3,6 +3,7 @@
 Targets are (rows, tasks): the tasks are independent given the covariance C of one column of y.
 """
 
+from itertools import pairwise
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import jax
@@ -30,7 +31,7 @@ class Covariance(Protocol):
         """Σ over tasks of log N(y; 0, C), constants included."""
 
     def condition_number(self) -> Scalar:
-        """An upper bound for the matrix that is factored; NaN if it cannot be."""
+        """That of the matrix that is factored, or a bound; NaN if it cannot be."""
 
 
 def cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
@@ -45,6 +46,20 @@ def invert_lower(lower: Float[Array, "n n"]) -> Float[Array, "n n"]:
     return solve_triangular(lower, jnp.eye(len(lower), dtype=lower.dtype), lower=True)
 
 
+def inverse_from(lower: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """(LLᵀ)⁻¹. Working in panels skips the zeros of L⁻¹, which are two thirds of the arithmetic."""
+    n, count = len(lower), 4 if len(lower) >= 384 else 1
+    edges = [n * k // count for k in range(count + 1)]
+    panels = [
+        solve_triangular(lower[a:, a:], jnp.eye(n - a, b - a, dtype=lower.dtype), lower=True)
+        for a, b in pairwise(edges)
+    ]
+    below = {
+        (i, j): panels[i].T @ panels[j][edges[i] - edges[j] :] for i in range(count) for j in range(i + 1)
+    }
+    return jnp.block([[below[i, j] if j <= i else below[j, i].T for j in range(count)] for i in range(count)])
+
+
 def _logdet(lower: Float[Array, "n n"]) -> Scalar:
     return 2 * jnp.log(jnp.diagonal(lower)).sum()
 
@@ -56,10 +71,9 @@ def _log_normal(quadratic: Scalar, logdet: Scalar, y: Targets) -> Scalar:
 def _evidence_and_slope(matrix: Float[Array, "rows rows"], y: Targets) -> tuple[Scalar, Array, Targets]:
     """The log evidence, G = ααᵀ − T·C⁻¹ (twice its gradient in C), and α = C⁻¹y."""
     lower = cholesky(matrix)
-    root = invert_lower(lower)
-    white = root @ y
-    alpha = root.T @ white
-    slope = alpha @ alpha.T - y.shape[1] * (root.T @ root)
+    white = solve_triangular(lower, y, lower=True)
+    alpha = solve_triangular(lower, white, lower=True, trans=1)
+    slope = alpha @ alpha.T - y.shape[1] * inverse_from(lower)
     return _log_normal((white**2).sum(), _logdet(lower), y), slope, alpha
 
 
@@ -94,8 +108,7 @@ class Dense(NamedTuple):
 
     def condition_number(self) -> Scalar:
         norm = jnp.abs(self.matrix).sum(0).max(initial=0)
-        root = invert_lower(cholesky(self.matrix))
-        return norm * jnp.abs(root.T @ root).sum(0).max(initial=0)
+        return norm * jnp.abs(inverse_from(cholesky(self.matrix))).sum(0).max(initial=0)
 
     def whiten(self, b: Float[Array, "rows k"]) -> Float[Array, "rows k"]:
         """L⁻¹b, where C = LLᵀ."""
@@ -145,9 +158,9 @@ def _feature_evidence_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array
         (rows, width), tasks = features.shape, y.shape[1]
         lower = cholesky(covariance.smaller().matrix)
         value, mean, alpha = _ridge(features, variance, y, lower)
-        root = invert_lower(lower)
-        in_features = alpha @ mean.T - features @ (tasks * (root.T @ root))
-        trace = (alpha**2).sum() - tasks * ((rows - width) / variance + (root**2).sum())
+        inverse = inverse_from(lower)
+        in_features = alpha @ mean.T - features @ (tasks * inverse)
+        trace = (alpha**2).sum() - tasks * ((rows - width) / variance + jnp.trace(inverse))
     return value, (in_features * tangents[0]).sum() + 0.5 * trace * tangents[1] - (alpha * tangents[2]).sum()
 
 
