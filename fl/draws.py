@@ -44,7 +44,8 @@ def to_arviz(posterior: Posterior, dataset: Dataset, weights: bool = False) -> A
     if not draws:
         raise InputError("this posterior has draws of weights alone; ask for them with weights=True")
     if "f" in draws:
-        draws["f"] = dataset.y_units.to_user(draws["f"])
+        # The monitor has no axis of targets where there is only one.
+        draws["f"] = dataset.y_units.to_user(draws["f"].reshape(*draws["f"].shape[:3], -1))
     # A slash would make a group of its own in a NetCDF file.
     draws = {name.replace("/", "."): v for name, v in draws.items()}
     labels: dict[str, Any] = {"dims": AXES, "coords": {"target": list(dataset.targets)}}

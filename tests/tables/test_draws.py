@@ -14,7 +14,7 @@ pytest.importorskip("arviz")
 X, Y = np.zeros((3, 1)), np.zeros((3, 1))
 DATASET = Dataset(X, Y, X, Y, X, Units.identity(1), Units(np.array([10.0]), np.array([2.0])), ("x",), ("y",))
 NOISES = np.arange(1, 7) / 10
-F = np.arange(18.0).reshape(2, 3, 3, 1)
+F = np.arange(18.0).reshape(2, 3, 3)
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,7 @@ def test_chains_keep_their_draws_in_natural_units(posterior):
     draws = to_arviz(posterior, DATASET).posterior
     assert set(draws.data_vars) == {"noise", "f"}
     np.testing.assert_allclose(draws["noise"], NOISES.reshape(2, 3))
-    np.testing.assert_array_equal(draws["f"].sel(target="y"), 10 + 2 * F[..., 0])
+    np.testing.assert_array_equal(draws["f"].sel(target="y"), 10 + 2 * F)
     assert len(to_arviz(posterior, DATASET, weights=True).posterior.data_vars) == len(posterior.theta) + 1
 
 
