@@ -25,7 +25,7 @@ def summary(result: "Result", notes: tuple[str, ...], store: str | None) -> str:
     paragraphs = [
         [f"{result.name} (run {result.run_id})", *map(_wrapped, notes)],
         [textwrap.indent(_scores(result.metrics), "  ")],
-        _details(result.metrics),
+        _details(result.metrics, result.config.model.learn or ()),
         [_wrapped(f"warning: {warning}") for warning in result.warnings],
         [
             f"Figures and arrays: {result.artifacts}",
@@ -49,8 +49,12 @@ def _scores(metrics: dict[str, float]) -> str:
     return table([["", *columns], *rows])
 
 
-def _details(metrics: dict[str, float]) -> list[str]:
+def _details(metrics: dict[str, float], learned: tuple[str, ...]) -> list[str]:
     lines = []
+    if values := [
+        f"{name} {_number(metrics[key])}" for name in learned if (key := f"hyper/{name}") in metrics
+    ]:
+        lines.append(f"Learned, in the model's units: {', '.join(values)}.")
     if "mcmc/rhat_max" in metrics and "mcmc/ess_min" in metrics:
         lines.append(
             f"R-hat {metrics['mcmc/rhat_max']:.3f}, ESS {metrics['mcmc/ess_min']:.0f} "

@@ -34,6 +34,8 @@ def main(args: list[str]) -> None:
     if store.server and store.server.startswith("http"):
         print(f"MLFLOW_TRACKING_URI names a server. Its runs are at {_link(str(store), store.experiment())}")
         return
+    if not store.root.is_dir():
+        raise InputError(f"--store {options.store}: there is no such folder")
     port, experiment = _free_port(options.port), store.experiment()
     # MLflow's defaults of four workers and a job runner take several times as long to start.
     command = ["server", "--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]

@@ -80,6 +80,8 @@ class Store:
     def experiment(self) -> str:
         """The id of the experiment that new runs join. It is created if need be, and so is the store."""
         with self._opening():
+            if (self.server or self.database.exists()) and (ours := _experiments(self.client)):
+                return ours[0].experiment_id
             self.runs.mkdir(parents=True, exist_ok=True)
             with FileLock(self.runs / "lock"):
                 if not self.server and not self.database.exists():

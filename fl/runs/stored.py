@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from fl.config import Config
@@ -51,10 +52,9 @@ def read_dataset(folder: Path, config: Config) -> Dataset:
 
 def write_posterior(folder: Path, posterior: Posterior, y_units: Units) -> None:
     """The monitors are large, so `posterior.npz` holds only the one that `monitors.npz` changes."""
-    monitors, own = dict(posterior.monitors), {}
+    monitors, own = dict(posterior.monitors), dict.fromkeys(posterior.monitors)
     if "f" in monitors:
-        own["f"] = monitors["f"]
-        monitors["f"] = y_units.to_user(own["f"])
+        own["f"], monitors["f"] = monitors["f"], y_units.to_user(monitors["f"])
     write_arrays(folder / MONITORS, monitors)
     _write(folder / POSTERIOR, _fields(posterior) | {"model": leaves_of(posterior.model), "monitors": own})
 
@@ -63,9 +63,11 @@ def read_posterior(folder: Path, config: Config) -> Posterior:
     fields = _read(folder / POSTERIOR)
     # Only the structure of this model is used: every array in it is replaced by the stored one.
     template = build_model(config.model, fields["x"].shape[1], config.stream("features"))
-    monitors = _arrays(folder / MONITORS) if fields["monitors"] or fields["chains"] else {}
     model = with_leaves(template, fields["model"], "the model")
-    return Posterior(**fields | {"model": model, "monitors": monitors | fields["monitors"]})
+    shared = _arrays(folder / MONITORS) if fields["monitors"] else {}
+    monitors = {name: shared[name] if own is None else own for name, own in fields["monitors"].items()}
+    x, y = jax.device_put((fields["x"], fields["y"]))
+    return Posterior(**fields | {"model": model, "monitors": monitors, "x": x, "y": y})
 
 
 @contextlib.contextmanager

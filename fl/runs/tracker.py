@@ -101,13 +101,15 @@ class Tracker:
             yield
             if self.store.server:
                 client.log_artifacts(self.run_id, str(self.artifacts))
+            client.set_terminated(self.run_id)
         except BaseException as error:
             # If the store itself is what failed, the first error is the one to report.
             with contextlib.suppress(MlflowException):
                 self.log(tags={FAILURE: f"{type(error).__name__}: {error}"})
                 client.set_terminated(self.run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
+            if isinstance(error, MlflowException):
+                raise OSError(f"cannot log to {self.store}: {str(error).splitlines()[0]}") from error
             raise
-        client.set_terminated(self.run_id)
 
 
 def _finite(points: Iterable[tuple[str, float, int]]) -> list[Metric]:

@@ -77,6 +77,7 @@ def test_only_the_flags_given_become_settings(line, expected):
         ("train --resume latest", "no runs"),
         ("train --model.kind rff --model.width 4 --data.n-train 9 --store table.csv", "--store"),
         ("ui --port 70000", "--port"),
+        ("ui --store absent", "no such folder"),
         ("ui --port x", "--port"),
         ("fit", "no command 'fit'"),
     ],
