@@ -15,6 +15,8 @@ WINDOW_ENDS = (0.1, 0.2, 0.4, 0.75)
 """As shares of the warm-up. The mass matrix is renewed at each, and only the step size adapts after."""
 FEWEST_IN_WINDOW = 10
 FIRST_STEP = 0.05
+HYPER_STRIDE = 0.7
+"""A leapfrog step of a lone hyperparameter among units, in its conditional sds."""
 
 
 class Adaptation(NamedTuple):
@@ -64,13 +66,19 @@ def _moments(theta: Array, gradient: Array) -> Array:
 
 
 def _renewed(adaptation: Adaptation, target: Target) -> Adaptation:
-    masses = {}
+    step_size, latents, masses = jnp.exp(adaptation.averaging.log_step_size_avg), target.model.latents(), {}
+    hypers = [name for name in adaptation.sums if isinstance(latents[name], Hyper)]
     for name, sums in adaptation.sums.items():
         means = sums / adaptation.count
         # On the way to the mode the gradient has a mean, which says nothing of the curvature.
         masses[name] = inverse_mass(target, means[:3].at[2].set(jnp.maximum(means[2] - means[3] ** 2, 0)))
-    averaging = _restart(jnp.exp(adaptation.averaging.log_step_size_avg))
-    return Adaptation(averaging, masses, jax.tree.map(jnp.zeros_like, adaptation.sums), jnp.zeros(()))
+    if hypers and len(hypers) < len(masses):
+        # The stiffest unit sets the step size, which would leave the hyperparameters crawling.
+        stride = HYPER_STRIDE / sum(masses[name].size for name in hypers) ** 0.25
+        masses |= {name: masses[name] * jnp.clip(stride / step_size, 1, 8) ** 2 for name in hypers}
+    return Adaptation(
+        _restart(step_size), masses, jax.tree.map(jnp.zeros_like, adaptation.sums), jnp.zeros(())
+    )
 
 
 def adapt(
