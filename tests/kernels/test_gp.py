@@ -6,7 +6,7 @@ import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
-from fl.config import Config, DataConfig, ModelConfig, resolve_model
+from fl.config import Config, DataConfig, InferenceConfig, ModelConfig, resolve_model
 from fl.config.expression import parse, slots
 from fl.data import teacher_kernel
 from fl.errors import InputError
@@ -139,3 +139,15 @@ def test_bad_expressions_are_refused_with_the_cause(text, cause, capsys):
 def test_options_that_would_be_ignored_are_refused(kernel, options, cause):
     with pytest.raises(InputError, match=cause):
         gp(kernel, **options)
+
+
+@pytest.mark.slow
+def test_a_nonstationary_student_finds_both_lengthscales():
+    config = Config(
+        model=ModelConfig(kind="gp", kernel="nonstationary(0.25, 0.25)", learn=("lengthscale",)),
+        data=DataConfig(teacher="nonstationary(0.5, 0.125)", tasks=32),
+        inference=InferenceConfig(method="empirical-bayes", starts=1),
+    )
+    posterior = fit(prepare(config).method)
+    found = posterior.model.at({name: draws[0] for name, draws in posterior.theta.items()}).hyperparameters()
+    np.testing.assert_allclose([found["lengthscale"], found["right_lengthscale"]], [0.5, 0.125], rtol=0.1)
