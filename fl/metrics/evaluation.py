@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 from threadpoolctl import threadpool_limits
@@ -50,7 +51,7 @@ class _Findings:
 
 def prior_of(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Posterior:
     empty = grams.without_rows(posterior)
-    return prior(Problem(posterior.model, empty.x, empty.y, dataset.probes), key)
+    return prior(Problem(posterior.model, *jax.device_put((empty.x, empty.y, dataset.probes))), key)
 
 
 def noise_variance(posterior: Posterior, dataset: Dataset, gram: Gram) -> float:

@@ -79,5 +79,5 @@ def monte_carlo_errors(batches: Batched, variance: float) -> tuple[float, float]
     """How far chance alone puts the mean Gram from its limit: in relative Frobenius norm, and in KL."""
     return (
         batches.error(lambda gram, limit: frobenius(gram, limit) ** 2) ** 0.5,
-        batches.error(lambda gram, limit: gaussian_kl(gram, limit, variance)),
+        batches.divergence(lambda gram, limit: gaussian_kl(gram, limit, variance)),
     )

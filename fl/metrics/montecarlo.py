@@ -9,6 +9,10 @@ from jaxtyping import Float
 from fl.inference import Posterior
 
 BATCHES = 20
+SPLITS = 16
+
+Loss = Callable[[np.ndarray, np.ndarray], float]
+"""Of an estimate, and its limit."""
 
 
 class Batched(NamedTuple):
@@ -26,29 +30,38 @@ class Batched(NamedTuple):
     def mean(self) -> np.ndarray:
         return np.tensordot(self.weights, self.values, axes=1)
 
-    def error(self, squared_distance: Callable[[np.ndarray, np.ndarray], float]) -> float:
-        """The expected `squared_distance(estimate, limit)` between the mean and its limit for endless draws.
+    def error(self, squared_distance: Loss) -> float:
+        """The expected `squared_distance` between the mean and its limit for endless draws.
 
         Batches see the autocorrelation, and whole chains see modes that are never left. The larger counts.
         """
-        groupings = [self, self._by_chain()] if self.chains > 1 else [self]
-        return float(np.max([grouping._spread(squared_distance) for grouping in groupings]))
+        return float(np.max([grouping._spread(squared_distance) for grouping in self._groupings()]))
+
+    def divergence(self, loss: Loss) -> float:
+        """`error` for a loss that is far from quadratic, as a KL is when rare draws add new directions.
+
+        It is measured between halves of the draws, one of which then lacks what the other has.
+        """
+        return float(np.max([grouping._between_halves(loss) for grouping in self._groupings()]))
 
     def stray(self) -> np.ndarray:
         """One example of the mean's error: half the difference between the two halves of the draws."""
         if len(self.weights) == 1:
             return np.zeros_like(self.mean)
-        halves = np.array_split(np.arange(len(self.weights)), 2)
-        first, second = (np.average(self.values[half], axis=0, weights=self.weights[half]) for half in halves)
-        return (first - second) / 2
+        first = np.arange(len(self.weights)) < len(self.weights) // 2
+        return (self._mean_of(first) - self._mean_of(~first)) / 2
 
-    def _by_chain(self) -> "Batched":
-        values = self.values.reshape(self.chains, -1, *self.values.shape[1:])
-        weights = self.weights.reshape(self.chains, -1)
-        means = [Batched(v, w / w.sum()).mean for v, w in zip(values, weights, strict=True)]
-        return Batched(np.array(means), weights.sum(1))
+    def _mean_of(self, chosen: np.ndarray) -> np.ndarray:
+        return np.tensordot(self.weights * chosen / (self.weights @ chosen), self.values, axes=1)
 
-    def _spread(self, squared_distance: Callable[[np.ndarray, np.ndarray], float]) -> float:
+    def _groupings(self) -> list["Batched"]:
+        if self.chains < 2:
+            return [self]
+        chain = np.repeat(np.arange(self.chains), len(self.weights) // self.chains)
+        means = np.array([self._mean_of(chain == number) for number in range(self.chains)])
+        return [self, Batched(means, np.bincount(chain, self.weights))]
+
+    def _spread(self, squared_distance: Loss) -> float:
         """Each batch is drawn towards the mean until it strays as far as the mean itself does."""
         mean, count = self.mean, len(self.weights)
         if count == 1:
@@ -56,6 +69,17 @@ class Batched(NamedTuple):
         shares = np.minimum(self.weights * count / np.sqrt(count - 1), 1)
         replicates = (mean + share * (value - mean) for share, value in zip(shares, self.values, strict=True))
         return float(np.mean([squared_distance(replicate, mean) for replicate in replicates]))
+
+    def _between_halves(self, loss: Loss) -> float:
+        """Parts with shares p and 1 − p of the draws differ by 1/p(1 − p) times the error of the whole."""
+        count, rng, losses = len(self.weights), np.random.default_rng(0), []
+        if count == 1:
+            return 0.0
+        for _ in range(SPLITS):
+            half = rng.permutation(count) < count // 2
+            share, means = self.weights @ half, (self._mean_of(half), self._mean_of(~half))
+            losses.append(share * (1 - share) * (loss(*means) + loss(*means[::-1])) / 2)
+        return float(np.mean(losses))
 
 
 def is_sample(posterior: Posterior) -> bool:

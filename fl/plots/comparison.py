@@ -32,8 +32,7 @@ class Column(NamedTuple):
 def _grams(grid: np.ndarray, figure: Figure, columns: Sequence[Column], dataset: Dataset) -> None:
     grams, batches = [column.summary.gram.mean for column in columns], columns[0].summary.gram
     differences = [batches.stray(), *(gram - grams[0] for gram in grams[1:])]
-    shared = Scale.spanning(grams)
-    centred = Scale.centred(differences, shared)
+    shared, centred = Scale.pair(grams[:-1], grams[-1], differences)
     for place, column in enumerate(columns):
         title = plain(column.name, 24) + ("" if place else "\n(the reference)")
         draw_gram(grid[0, place], grams[place], shared, dataset, title)

@@ -48,7 +48,12 @@ def _ranks(ax: Axes, evaluation: Evaluation, scale: float) -> None:
         # The k-th largest of M draws has its median near the quantile 1 − (k − ⅓)/(M + ⅓).
         typical = np.interp(1 - (ranks - 1 / 3) / (len(ranks) + 1 / 3), below, omega, right=np.nan)
         ax.plot(ranks, typical / scale, **LINES["teacher"], label="teacher's spectrum")
-    ax.set_ylim(bottom=0)
+    bulk = np.median(evaluation.arrays["prior/unit_ranks"][1]) / scale
+    if ax.get_ylim()[1] > 50 * bulk:  # Heavy tails.
+        ax.set_ylim(bottom=bulk / 10)
+        log_axis(ax.yaxis)
+    else:
+        ax.set_ylim(bottom=0)
     log_axis(ax.xaxis)
 
 

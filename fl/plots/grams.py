@@ -11,26 +11,33 @@ from matplotlib.ticker import MaxNLocator
 
 from fl.data.dataset import Dataset
 from fl.metrics import Evaluation
-from fl.plots.style import SMALL, label, panels, plain
+from fl.plots.style import PRIOR_REACH, SMALL, label, panels, plain
+
+
+def _reach(matrices: list[np.ndarray]) -> float:
+    return float(np.abs(matrices).max())
 
 
 class Scale(NamedTuple):
     norm: Normalize
     cmap: str
+    clipped: bool
 
     @classmethod
-    def spanning(cls, matrices: list[np.ndarray]) -> "Scale":
-        low, high = min(np.min(matrices), 0), np.max(matrices)
-        return cls(Normalize(low, high if high > low else low + 1), "viridis")
-
-    @classmethod
-    def centred(cls, differences: list[np.ndarray], grams: "Scale") -> "Scale":
-        """Rounding error in the `grams` is never blown up to look like a difference."""
-        reach = max(np.abs(differences).max(), 1e-9 * (grams.norm.vmax or 1))
-        return cls(Normalize(-reach, reach), "RdBu_r")
+    def pair(cls, grams: list[np.ndarray], prior: np.ndarray, differences: list[np.ndarray]) -> list["Scale"]:
+        """One scale for the Grams and the prior's, and one, centred, for their differences."""
+        limit = PRIOR_REACH * _reach(grams) or 1.0
+        low, high = min(np.min([*grams, prior]), 0), np.max([*grams, prior])
+        # Rounding error is never blown up to look like a difference.
+        reach = min(max(_reach(differences), 1e-9 * limit), limit)
+        return [
+            cls(Normalize(max(low, -limit), min(high, limit) or 1), "viridis", _reach([prior]) > limit),
+            cls(Normalize(-reach, reach), "RdBu_r", _reach(differences) > limit),
+        ]
 
     def bar(self, figure: Figure, beside: Axes) -> None:
-        bar = figure.colorbar(ScalarMappable(self.norm, self.cmap), cax=beside.inset_axes((1.05, 0, 0.05, 1)))
+        colours, place = ScalarMappable(self.norm, self.cmap), beside.inset_axes((1.05, 0, 0.05, 1))
+        bar = figure.colorbar(colours, cax=place, extend="both" if self.clipped else "neither")
         bar.ax.tick_params(labelsize=SMALL, length=2.5)
         bar.ax.yaxis.get_offset_text().set(fontsize=SMALL, horizontalalignment="left")
 
@@ -54,7 +61,7 @@ def draw_gram(ax: Axes, gram: np.ndarray, scale: Scale, dataset: Dataset, title:
 
 def _numbers(metrics: dict[str, float], keys: tuple[str, str]) -> str:
     named = zip(("KL", "Frobenius"), keys, strict=True)
-    return ", ".join(f"{name} {metrics[key]:.2g}" for name, key in named if key in metrics)
+    return ", ".join(f"{name} {round(metrics[key], 10):.3g}" for name, key in named if key in metrics)
 
 
 def gram_figure(dataset: Dataset, evaluation: Evaluation) -> Figure:
@@ -70,8 +77,8 @@ def gram_figure(dataset: Dataset, evaluation: Evaluation) -> Figure:
         scores["Prior − teacher"] = "prior/kernel/kl", "prior/kernel/frobenius"
         scores["Posterior − teacher"] = "kernel/kl", "kernel/frobenius"
     figure, axes = panels(2, 3, 2.75, 2.85) if "true" in gram else panels(1, 3, 3, 2.9)
-    shared = Scale.spanning(list(grams.values()))
-    centred = Scale.centred(list(differences.values()), shared)
+    fitted = [gram[name] for name in ("mean", "true") if name in gram]
+    shared, centred = Scale.pair(fitted, gram["prior"], list(differences.values()))
     for ax, (title, matrix) in zip(axes.flat, grams.items(), strict=False):
         draw_gram(ax, matrix, shared, dataset, title)
     for ax, (title, matrix) in zip(axes.flat[len(grams) :], differences.items(), strict=True):

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from fl.data.dataset import Dataset
 from fl.metrics import Evaluation
-from fl.plots.style import BLUE, GREY, LINES, PREFIXES, label, legend, log_axis, panels, plain
+from fl.plots.style import BLUE, GREY, LINES, PREFIXES, PRIOR_REACH, label, legend, log_axis, panels, plain
 
 LOCAL_BINS = 12
 DENSITY_DECADES = 7
@@ -24,12 +24,13 @@ def _each(evaluation: Evaluation, name: str) -> Iterator[tuple[str, np.ndarray]]
 
 def profile_figure(dataset: Dataset, evaluation: Evaluation) -> Figure:
     """The covariance of each point on a line with the line's centre."""
-    figure, axes = panels(1, 1, 6.5, 3.8)
+    figure, axes = panels(1, 1, 7, 4)
     ax, x = axes[0, 0], evaluation.arrays["profile_x"][:, 0]
-    for who, profile in _each(evaluation, "profile"):
+    profiles = dict(_each(evaluation, "profile"))
+    for who, profile in profiles.items():
         ax.plot(x, profile, **LINES[who], label=who)
-    ax.autoscale_view()
-    low, high = ax.get_ylim()
+    limit = PRIOR_REACH * max(np.abs(profile).max() for who, profile in profiles.items() if who != "prior")
+    low, high = np.clip(ax.get_ylim(), -limit or -1, limit or 1)
     for who, band in _each(evaluation, "profile_band"):
         if np.ptp(band, axis=0).max() > 1e-9 * np.abs(band).max():
             if (
@@ -40,13 +41,13 @@ def profile_figure(dataset: Dataset, evaluation: Evaluation) -> Figure:
             else:
                 ax.fill_between(x, *band, color=BLUE, alpha=0.2, linewidth=0, label="95% of posterior draws")
                 low, high = min(low, band.min()), max(high, band.max())
-    margin = 0.08 * (high - low)
+    margin = 0.05 * (high - low)
     ax.set(xlim=(x[0], x[-1]), ylim=(low - margin, high + margin))
     ax.axhline(0, color=GREY, linewidth=0.5, zorder=1)
     name = plain(dataset.inputs[0])
     title = "Kernel profile" + (", other inputs at their midpoints" if len(dataset.inputs) > 1 else "")
     label(ax, title, x=name, y=f"k(midpoint, {name})")
-    legend(figure, columns=3)
+    legend(figure)
     return figure
 
 

@@ -19,6 +19,8 @@ LINES: dict[str, dict] = {
 PREFIXES = {"posterior": "", "prior": "prior/", "teacher": "true/"}
 """Whose metrics and arrays carry which prefix."""
 SMALL, NORMAL = 8, 9.5
+PRIOR_REACH = 3
+"""A scale stretches at most this many times to take in the prior, lest a vague one hide all else."""
 
 
 def plain(text: str, most: int = 40) -> str:

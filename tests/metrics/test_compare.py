@@ -126,11 +126,12 @@ def test_the_monte_carlo_error_predicts_the_distance_between_sampler_runs():
 
 def test_the_monte_carlo_error_predicts_the_distance_between_sticky_chains():
     """Each chain repeats independent draws of θ for a geometric time, so its ESS is a fifth of its length."""
-    experiment, summaries = prepare(build_config(BASE | {"model.kind": "bnn"})), []
+    experiment, summaries = prepare(build_config(BASE | {"model.kind": "bnn", "data.tasks": 2})), []
+    dataset = replace(experiment.dataset, probes=np.linspace(-2, 2, 24)[:, None])
     problem, rng = experiment.method.problem, np.random.default_rng(0)
     for seed in range(12):
         draws = prior(problem, jax.random.key(seed)).select(np.cumsum(rng.random(1000) < 1 / 3))
-        summaries.append(Summary.of(replace(draws, x=problem.x, y=problem.y, chains=4), experiment.dataset))
+        summaries.append(Summary.of(replace(draws, x=problem.x, y=problem.y, chains=4), dataset))
     assert_calibrated(summaries)
 
 

@@ -17,6 +17,7 @@ from fl.inference import Posterior
 from fl.kernels import Matern32
 from fl.metrics import evaluate, oracle
 from fl.metrics.distances import alignment, centred_alignment, frobenius, gaussian_kl
+from fl.metrics.limit import prior_mean_kernel
 from fl.models import build_model
 from fl.plots import run_figures
 from fl.plots.grams import gram_figure
@@ -148,6 +149,23 @@ def test_one_layer_has_an_exact_prior_mean_and_the_known_prior_variance():
     np.testing.assert_allclose(found.arrays["prior/gram_sd"] ** 2, variance, rtol=4.5 * np.sqrt(2 / 1000))
     assert found.metrics["prior/kernel/variance"] == pytest.approx(variance.mean(), rel=3 * np.sqrt(2 / 1000))
     assert found.metrics["prior/kernel/frobenius_mc"] == 0
+
+
+def test_the_exact_prior_mean_of_other_units_is_the_mean_of_their_draws():
+    options = {
+        "activation": "relu",
+        "weight_scale": 0.7,
+        "bias_scale": 0.4,
+        "variance": 3.0,
+        "lengthscale": 2.0,
+    }
+    model = posterior_of(DATA, [UNITS], WEIGHTS, width=WIDTH, **options).model
+    w, b = np.random.default_rng(5).normal(size=(2, 1, 100_000))
+    phi = np.sqrt(3) * np.maximum(0.7 * w * DATA.probes / 2 + 0.4 * b, 0)
+    mean, square = phi @ phi.T / w.size, phi**2 @ phi.T**2 / w.size
+    exact = np.asarray(prior_mean_kernel(model)(DATA.probes, DATA.probes))
+    assert (np.abs(exact - mean) < 4 * np.sqrt((square - mean**2) / w.size)).all()
+    assert prior_mean_kernel(posterior_of(DATA, kind="rff", width=WIDTH).model) is None
 
 
 def test_an_explicit_readout_predicts_by_itself():

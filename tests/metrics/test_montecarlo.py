@@ -27,6 +27,7 @@ def test_the_error_of_autocorrelated_chains_is_their_known_one(chains):
     np.testing.assert_allclose(batches.mean, values.mean(0), atol=1e-12)
     # Three sds of a mean of 600 χ² variables, with two degrees of freedom for the error and one for a stray.
     assert batches.error(square) == pytest.approx(known, rel=0.13)
+    assert batches.divergence(square) == pytest.approx(known, rel=0.13)
     assert np.mean(batches.stray() ** 2) == pytest.approx(known, rel=0.18)
 
 
@@ -44,7 +45,7 @@ def test_a_few_independent_draws_have_their_standard_error():
 def test_an_enumeration_has_no_error():
     batches = mean_of(np.arange(3.0)[:, None], np.array([0.2, 0.0, 0.8]))
     assert batches.mean == pytest.approx(1.6)
-    assert batches.error(square) == 0
+    assert batches.error(square) == batches.divergence(square) == 0
 
 
 def test_a_chain_without_weight_is_passed_over():
