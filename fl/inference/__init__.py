@@ -14,7 +14,7 @@ from fl.errors import InputError
 from fl.inference.exact import prior
 from fl.inference.guards import check_conditioning, check_memory, checked
 from fl.inference.loop import Callback, Chunk, run_method
-from fl.inference.method import Method, Problem, Progress
+from fl.inference.method import Method, Plan, Problem, Progress
 from fl.inference.posterior import Draw, Posterior
 from fl.inference.prediction import Prediction
 from fl.models import Model, Offer
@@ -24,6 +24,7 @@ __all__ = [
     "Chunk",
     "Draw",
     "Method",
+    "Plan",
     "Posterior",
     "Prediction",
     "Problem",

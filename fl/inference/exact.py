@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Key, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Key, PRNGKeyArray
 from scipy.special import logsumexp, softmax
 
 from fl.inference.method import Method, Plan, Problem, Progress, Records
@@ -25,7 +25,7 @@ def _log_evidence(draw: Draw) -> Array:
     return draw.model.log_evidence(draw.x, draw.y)
 
 
-def _support(model: Model, x: Array, y: Array) -> Posterior:
+def _support(model: Model, x: ArrayLike, y: ArrayLike) -> Posterior:
     """Every value of θ that has prior probability, weighted by it."""
     values = {name: np.flatnonzero(np.isfinite(law.log_probs)) for name, law in model.choices().items()}
     grid = np.array(list(itertools.product(*values.values())), dtype=int)
