@@ -125,6 +125,9 @@ class KernelAverage(Average):
     def variances(self, x: Inputs) -> Float[Array, " rows"]:
         return self._of_chosen(lambda kernel: kernel.variances(x))
 
+    def working_floats(self, rows: int) -> int:
+        return (6 + sum(self.dictionary.working_grams)) * rows**2
+
     def _of_chosen(self, function: Callable[[Kernel], Array]) -> Array:
         kernels = (self.dictionary(index, self.chosen_lengthscale()) for index in range(len(self.names)))
         branches = [partial(function, kernel) for kernel in kernels]

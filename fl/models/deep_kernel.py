@@ -40,12 +40,10 @@ class DeepKernel(Model):
 
     def working_floats(self, rows: int) -> int:
         width, outputs = self.projection.value.shape
-        return super().working_floats(rows) + outputs * rows**2 + 4 * len(self.layers) * rows * width
+        return (8 + outputs + self.kernel.working_grams()) * rows**2 + 4 * len(self.layers) * rows * width
 
 
 def build(config: ModelConfig, dim: int, key: PRNGKeyArray) -> DeepKernel:
     if config.ard:
         raise InputError("a deep kernel's network already weighs its inputs; leave out --model.ard")
-    if config.kernel == "torus":
-        raise InputError("the torus kernel needs inputs on a lattice; use --model.kind gp")
     return DeepKernel(config, dim, key)

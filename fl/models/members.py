@@ -54,17 +54,23 @@ def _lengthscales(module: nnx.Module) -> list[Hyper]:
 
 
 class Dictionary(nnx.Module):
-    """Exact kernels of unit variance, each of which can be had at any lengthscale."""
+    """Named kernels, each of which can be had at any value of the model's lengthscale.
+
+    A lengthscale written in an expression holds at the config's value, and moves in proportion.
+    """
 
     def __init__(self, config: ModelConfig, names: tuple[str, ...], dim: int) -> None:
-        self.kernels = nnx.List(
-            NamedKernel(unit_config(config, name), dim, f"member{index}_") for index, name in enumerate(names)
+        own = (replace(unit_config(config, name), lengthscale=config.lengthscale) for name in names)
+        self.kernels = nnx.List(NamedKernel(each, dim, f"member{index}_") for index, each in enumerate(own))
+        self.centre = Frozen(jnp.asarray(config.lengthscale, float))
+        self.working_grams = tuple(
+            NamedKernel(replace(config, kernel=name), dim).working_grams() for name in names
         )
 
     def __call__(self, index: int, lengthscale: Array) -> Kernel:
         copy = jax.tree.map(lambda leaf: leaf, self.kernels[index])
         for each in _lengthscales(copy):
-            each.centre = Frozen(each.centre.get_value() * lengthscale)
+            each.centre = Frozen(each.centre.get_value() * lengthscale / self.centre.get_value())
         return copy()
 
 
@@ -79,9 +85,14 @@ def _kernel_names(config: ModelConfig) -> tuple[str, ...]:
             raise InputError(f"--model.{flag} lists {len(values):,} values; give at most {most:,}")
     if config.member == "gp" and option(config, "copies") > 1:
         raise InputError("copies of an exact kernel are all alike; leave out --model.copies")
-    if "torus" in (*names, config.kernel):
-        raise InputError("the torus kernel cannot be a member; use --model.kind gp")
-    return names or (config.kernel,)
+    names = names or (config.kernel,)
+    layered = config.member != "gp" or any("network" in name for name in names)
+    if not layered and (config.activation, config.depth) != ("cos", 1):
+        raise InputError(
+            "these exact kernels have no layers; leave out --model.activation and --model.depth, "
+            "or use --model.member rff"
+        )
+    return names
 
 
 class Combination(Model):

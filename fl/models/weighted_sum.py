@@ -69,7 +69,7 @@ class KernelSum(WeightedSum):
         return self._summed(lambda kernel: kernel.variances(x))
 
     def working_floats(self, rows: int) -> int:
-        return super().working_floats(rows) + 3 * self.count() * rows**2
+        return (6 + sum(1 + self.dictionary.working_grams[index] for index in self.kernel_of)) * rows**2
 
     def _summed(self, function: Callable[[Kernel], Array]) -> Array:
         def term(index: int, coefficient: Array, ratio: Array) -> Array:

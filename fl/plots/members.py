@@ -14,12 +14,13 @@ SMALLEST_SHARE = 1e-12
 
 
 def _names(model: Combination) -> list[str]:
-    """Each entry's kernel, if they differ, and its lengthscale, as a multiple of l if that is learned."""
+    """Each entry's kernel, if they differ, and lengthscale, as a ratio if that is learned or written in the kernel."""
     centre, names = float(model.lengthscale.centre.get_value()), []
     for kernel, ratio in model.entries():
         lines = [plain(kernel)] if len(model.names) > 1 or ratio is None else []
         if ratio is not None:
-            lines.append(f"{ratio:.3g} l" if model.lengthscale.learned else f"{ratio * centre:.3g}")
+            relative = model.lengthscale.learned or "(" in kernel
+            lines.append(f"×{ratio:.3g}" if relative else f"{ratio * centre:.3g}")
         names.append("\n".join(lines))
     return names
 

@@ -73,6 +73,7 @@ def test_at_changes_a_copy_and_only_the_named_entries():
     assert moved.hyperparameters() == pytest.approx({"noise": 0.3, "variance": 1, "lengthscale": 0.5})
 
 
+@pytest.mark.slow
 def test_the_prior_of_units_follows_a_learned_smoothness():
     model = built(width=5, kernel="matern", learn=("smoothness",), smoothness_prior=Prior(width=0.7))
     thetas = jax.jit(jax.vmap(model.draw_theta))(jax.random.split(jax.random.key(0), 2000))
@@ -97,7 +98,9 @@ def conditioned(model):
     return model.gram(joint, joint), model.log_evidence(X, Y, 0.2), model.predict(X, Y, AT), draws
 
 
-@pytest.mark.parametrize(("width", "dense"), [(5, False), (12, False), (5, True)])
+@pytest.mark.parametrize(
+    ("width", "dense"), [(5, False), pytest.param(12, False, marks=pytest.mark.slow), (5, True)]
+)
 def test_conditioning_with_an_output_bias_matches_dense_algebra(width, dense):
     options = {"kind": "rff", "width": width, "output_bias": True, "noise": 0.3, "variance": 1.7}
     model = GramOnly(resolved(**options), built(**options)) if dense else built(**options)
