@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
 
 from fl.circulant import Circulant
-from fl.config import ModelConfig, Prior
+from fl.config import Config, ModelConfig, Prior, resolve_model
 from fl.errors import InputError, NumericalError
 from fl.gaussian import Covariance, Targets
 from fl.kernels.base import Kernel
@@ -25,6 +25,7 @@ DRAW_SIDE = {1: 1024, 2: 64}
 """A draw of f is exact on a lattice at least this fine. Between its sites, the residuals are independent."""
 ROUNDING_MARGIN = 30
 """The finest modes of noiseless data must stand this many times above the rounding of y."""
+UNSET_LENGTHSCALE = resolve_model(Config()).lengthscale
 LEAST_LOG = -650
 """Of a mode's variance, well clear of underflow."""
 
@@ -137,10 +138,10 @@ def build(config: ModelConfig, dim: int, key: PRNGKeyArray) -> TorusModel:
     lattice.require_smoothness(config.smoothness, dim, "--model.smoothness")
     if config.output_bias:
         raise InputError("the torus model already leaves the mean of f free; drop --model.output-bias")
-    if "lengthscale" in (config.learn or ()) or config.ard:
+    if "lengthscale" in (config.learn or ()) or config.ard or config.lengthscale != UNSET_LENGTHSCALE:
         raise InputError(
-            "the torus kernel has τ in place of a lengthscale; give --model.learn some of smoothness, "
-            "variance, tau and noise"
+            "the torus kernel has τ in place of a lengthscale; set --model.tau, or give --model.learn some "
+            "of smoothness, variance, tau and noise"
         )
     if "tau" in (config.learn or ()) and config.tau == 0:
         raise InputError("a learned τ needs a positive --model.tau to start from")
