@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from fl.backend import on_all_cores
+from fl.backend import cores, on_all_cores
 from fl.inference.prediction import Prediction
 from fl.models import FeatureModel, Model
 
-BLOCK = 50
-"""Draws per compiled call."""
+BLOCK, BLOCK_FLOATS = 50, 2_000_000
+"""The most draws, and numbers in them, per compiled call."""
 PREDICTION_FLOATS = 20_000_000
 """A prediction is thinned to at most this many component means."""
 POINTS_PER_CALL = 2048
@@ -44,22 +44,31 @@ class Draw(NamedTuple):
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _over_block(function: Callable, average: bool, fixed: tuple, block: tuple, args: tuple) -> Any:
+def _over_block(
+    function: Callable, average: bool, fixed: tuple, block: tuple, count: Array, args: tuple
+) -> Any:
+    """Only the first `count` draws are visited, so one program serves any number of them."""
     model, x, y = fixed
+    *members, weights = block
 
     @jax.jit
-    def one(member: tuple) -> Any:
-        theta, readout, index, weight = member
-        values = function(Draw(model.at(theta), readout, x, y, index), *args)
-        return jax.tree.map(lambda value: weight * value, values) if average else values
+    def one(position: Array) -> Any:
+        theta, readout, index = jax.tree.map(lambda values: values[position], members)
+        return function(Draw(model.at(theta), readout, x, y, index), *args)
 
-    if not average:
-        return jax.lax.map(one, block)
-    shapes = jax.eval_shape(one, jax.tree.map(lambda values: values[0], block))
-    zeros = jax.tree.map(lambda value: jnp.zeros(value.shape, value.dtype), shapes)
-    return jax.lax.scan(lambda sums, member: (jax.tree.map(jnp.add, sums, one(member)), None), zeros, block)[
-        0
-    ]
+    def visit(position: Array, results: Any) -> Any:
+        if average:
+            return jax.tree.map(
+                lambda total, value: total + weights[position] * value, results, one(position)
+            )
+        return jax.tree.map(lambda stack, value: stack.at[position].set(value), results, one(position))
+
+    def blank(value: Any) -> Array:
+        return jnp.zeros(value.shape) if average else jnp.zeros((len(weights), *value.shape), value.dtype)
+
+    return jax.lax.fori_loop(
+        jnp.zeros_like(count), count, visit, jax.tree.map(blank, jax.eval_shape(one, count))
+    )
 
 
 def _gram(draw: Draw, x: Array, z: Array) -> Array:
@@ -112,7 +121,7 @@ class Posterior:
     def each(self, function: Callable, *args: Any) -> Any:
         """`function(draw: Draw, *args)` for every draw, stacked. It is compiled, so define it only once."""
         parts = self._blocks(function, args, average=False)
-        return jax.tree.map(lambda *values: np.concatenate(values)[: len(self)], *parts)
+        return jax.tree.map(lambda *values: np.concatenate(values), *parts)
 
     def expect(self, function: Callable, *args: Any) -> Any:
         """The posterior mean of `function(draw: Draw, *args)`, without holding every draw's value."""
@@ -160,18 +169,20 @@ class Posterior:
         )
 
     def _blocks(self, function: Callable, args: tuple, average: bool) -> list:
-        size = 1 if len(self) < BLOCK else BLOCK
+        floats = sum(values[0].size for values in jax.tree.leaves((self.theta, self.readout)))
+        # Chains are visited in chunks of any length, and must meet the same program each time.
+        size = 1 if len(self) == 1 and not self.chains else min(max(BLOCK_FLOATS // (floats + 1), 1), BLOCK)
+        stride = size if average else min(size, -(-len(self) // cores()))
         fixed, args = jax.device_put(((self.model, self.x, self.y), args))
 
         def run(start: int) -> Any:
-            # The last block repeats the last draw with no weight, so that all blocks share one program.
-            wanted = np.arange(start, start + size)
-            draws = np.minimum(wanted, len(self) - 1)
+            draws, count = np.minimum(start + np.arange(size), len(self) - 1), min(stride, len(self) - start)
             theta, readout = jax.tree.map(lambda values: values[draws], (self.theta, self.readout))
-            block = (theta, readout, draws, self.weights[draws] * (wanted == draws))
-            return jax.device_get(_over_block(function, average, fixed, block, args))
+            block = (theta, readout, draws, self.weights[draws])
+            results = jax.device_get(_over_block(function, average, fixed, block, np.int64(count), args))
+            return results if average else jax.tree.map(lambda values: values[:count], results)
 
-        return on_all_cores(run, range(0, len(self), size))
+        return on_all_cores(run, range(0, len(self), stride))
 
 
 def equal_weights(draws: int) -> Float[np.ndarray, " draws"]:

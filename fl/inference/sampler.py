@@ -107,7 +107,6 @@ class Sampler(Method):
         warnings = self._doubts(diagnosis, float(divergent.mean()))
         return replace(
             self._draws(records),
-            chains=self.option("chains"),
             monitors=monitors,
             metrics=metrics,
             converged=not warnings,
@@ -138,4 +137,4 @@ class Sampler(Method):
             (section_of(records, THETA), records.get("readout")),
         )
         model, x, y, _ = self.problem
-        return Posterior(model, x, y, theta, equal_weights(chains * count), readout)
+        return Posterior(model, x, y, theta, equal_weights(chains * count), readout, chains)
