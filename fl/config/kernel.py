@@ -1,6 +1,6 @@
 """The student's kernel."""
 
-from typing import Any, Self
+from typing import Any
 
 import pydantic
 
@@ -18,7 +18,7 @@ class KernelOptions:
     """τ of the `torus` kernel, variance·(−Δ + τ²)^−smoothness."""
 
     @pydantic.model_validator(mode="after")
-    def _kernel_exists(self: Any) -> Self:
+    def _kernel_exists(self: Any) -> Any:
         if self.kernel == "torus":
             if self.kind != "gp":
                 raise ValueError("--model.kernel torus needs --model.kind gp")

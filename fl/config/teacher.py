@@ -1,7 +1,7 @@
 """Data drawn from a known kernel."""
 
 from dataclasses import fields
-from typing import Any, Self
+from typing import Any
 
 import pydantic
 
@@ -58,7 +58,7 @@ class TeacherOptions:
     """τ of the `torus` teacher."""
 
     @pydantic.model_validator(mode="after")
-    def _teacher_options_take_effect(self: Any) -> Self:
+    def _teacher_options_take_effect(self: Any) -> Any:
         given = (entry.name for entry in fields(TeacherOptions) if getattr(self, entry.name) != entry.default)
         read = set() if self.file is not None else self._options_read()
         for name in (name for name in given if name not in read):

@@ -7,16 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from fl.kernels.distance import root, sum_over
+from fl.kernels.distance import TINY, sum_over
 
 TANH_NODES = 7
 
 
 def relu(a: Array, b: Array, c: Array) -> Array:
     """√(ab)(sin θ + (π − θ) cos θ)/2π, where cos θ = c/√(ab)."""
-    sine = root(a * b - c**2)
-    angle = jnp.arctan2(sine, jnp.where(a * b > 0, c, 1))
-    return (sine + (jnp.pi - angle) * c) / (2 * jnp.pi)
+    # Between equal points ab − c² is rounding noise. Keeping θ above 1e-6 changes the value by θ³.
+    sine = jnp.sqrt(jnp.maximum(a * b - c**2, 1e-12 * a * b + TINY))
+    return (sine + (jnp.pi - jnp.arctan2(sine, c)) * c) / (2 * jnp.pi)
 
 
 def erf(a: Array, b: Array, c: Array) -> Array:

@@ -95,14 +95,14 @@ class Scaled(Kernel):
     kernel: Kernel
 
     def gram(self, x: Rows, z: Points) -> Gram:
-        return self.variance * self.kernel.gram(x, z)
+        return self.kernel.gram(x, z) * self.variance
 
     def variances(self, x: Rows) -> Diagonal:
-        return self.variance * self.kernel.variances(x)
+        return self.kernel.variances(x) * self.variance
 
     def spectral_density(self, omega: Frequencies, axis: int = 0) -> Density | None:
         density = self.kernel.spectral_density(omega, axis)
-        return None if density is None else self.variance * density
+        return None if density is None else density * self.variance
 
     def spectrum(self, rng: np.random.Generator, count: int, dim: int) -> Spectrum | None:
         unit = self.kernel.spectrum(rng, count, dim)

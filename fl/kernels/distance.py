@@ -8,6 +8,12 @@ from jaxtyping import Array
 
 from fl.kernels.base import Gram, Lengthscale, Points, Rows, per_input
 
+TINY = 1e-60
+"""The floor of a squared distance under a root, which keeps gradients finite at zero.
+
+It is a floor, and not a branch to a safe stand-in, because XLA may repeat a sum with different rounding on
+the two sides of a branch, and then the stand-in leaks out.
+"""
 UNROLLED = 2
 """Beyond this many terms a loop is faster, since its gradient reuses its buffers."""
 
@@ -29,9 +35,3 @@ def squared_distance(x: Rows, z: Points, lengthscale: Lengthscale = 1.0) -> Gram
         return sum_over(lambda a, b: (a[:, None] - b[None, :]) ** 2, *columns) * (1 / jnp.square(lengthscale))
     weights = per_input(lengthscale, x.shape[1]) ** -2
     return sum_over(lambda a, b, weight: weight * (a[:, None] - b[None, :]) ** 2, *columns, weights)
-
-
-def root(square: Array) -> Array:
-    """A square root that is flat at and below zero, so that gradients there are finite."""
-    flat = square <= 0
-    return jnp.where(flat, 0, jnp.sqrt(jnp.where(flat, 1, square)))

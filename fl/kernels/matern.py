@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, ScalarLike
 
-from fl.kernels.distance import root
+from fl.kernels.distance import TINY
 
 NODES = 256
 LOWEST = -85.0
@@ -76,13 +76,13 @@ def _tabulated_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) 
 
 def matern(square: Array, smoothness: ScalarLike) -> Array:
     """Within 1e-10 of the Bessel formula for ν ≥ 0.3. Rougher ones lose digits only for ρ < 1e-12."""
-    inside = (square > 0) & (square < _REACH**16)
-    u = jnp.sqrt(jnp.sqrt(jnp.sqrt(jnp.sqrt(jnp.where(inside, square, 1)))))
+    u = jnp.sqrt(jnp.sqrt(jnp.sqrt(jnp.sqrt(jnp.clip(square, TINY, _REACH**16)))))
     value = _tabulated(u * (_PIECES / _REACH), jnp.asarray(smoothness, square.dtype))
-    return jnp.where(inside, value, jnp.where(square > 0, 0, 1 + square))
+    return jnp.where(square == 0, 1, jnp.where(square > _REACH**16, 0, value))
 
 
 def half_integer_matern(square: Array, smoothness: float) -> Array:
     """The closed forms for ν = ½, 3/2 and 5/2."""
-    r = root(2 * smoothness * square)
-    return {0.5: 1, 1.5: 1 + r, 2.5: 1 + r + r**2 / 3}[smoothness] * jnp.exp(-r)
+    r = jnp.sqrt(2 * smoothness * jnp.maximum(square, TINY))
+    polynomials = {0.5: jnp.ones_like(r), 1.5: 1 + r, 2.5: 1 + r + r**2 / 3}
+    return polynomials[smoothness] * jnp.exp(-r)

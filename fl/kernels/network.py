@@ -27,7 +27,7 @@ class FiniteNetwork(Kernel):
     activation: str = static()
 
     def features(self, x: Rows) -> Float[Array, "rows width"]:
-        h = x / per_input(self.lengthscale, x.shape[1])[None, :]
+        h = jnp.asarray(x) / per_input(self.lengthscale, x.shape[1])[None, :]
         for units in self.layers:
             h = ACTIVATIONS[self.activation](h @ units[:, :-1].T + units[None, :, -1]) / len(units) ** 0.5
         return h

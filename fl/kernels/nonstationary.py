@@ -17,7 +17,7 @@ class Linear(Kernel):
 
     def gram(self, x: Rows, z: Points) -> Gram:
         scale = per_input(self.lengthscale, x.shape[1])[None, :]
-        return (x / scale) @ (z / scale).T
+        return jnp.inner(x / scale, z / scale)
 
 
 class Nonstationary(Kernel):
@@ -44,7 +44,7 @@ class Nonstationary(Kernel):
         """a and ν."""
         left, right = (per_input(value, dim)[:, None] for value in (self.lengthscale, self.right_lengthscale))
         ratio = 1.0 if self.right_smoothness is None else self.right_smoothness / self.smoothness
-        nu = self.smoothness * ratio**share
+        nu = jnp.power(ratio, share) * self.smoothness
         return (left * (right / left) ** share[None, :]) ** 2 / nu[None, :], nu
 
     def gram(self, x: Rows, z: Points) -> Gram:

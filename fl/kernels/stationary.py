@@ -47,7 +47,7 @@ class Radial(Kernel):
 
     def spectral_density(self, omega: Frequencies, axis: int = 0) -> Density:
         lengthscale = jnp.asarray(self.lengthscale)[axis] if jnp.ndim(self.lengthscale) else self.lengthscale
-        return lengthscale * self.unit_density(lengthscale * omega)
+        return self.unit_density(lengthscale * omega) * lengthscale
 
     def spectrum(self, rng: np.random.Generator, count: int, dim: int) -> Spectrum:
         tail, weights = nodes.tail_probabilities(count)
@@ -114,7 +114,7 @@ class RationalQuadratic(Radial):
     alpha: ScalarLike
 
     def profile(self, square: Array) -> Array:
-        return jnp.exp(-self.alpha * jnp.log1p(square / (2 * self.alpha)))
+        return jnp.exp(-jnp.log1p(square / (2 * self.alpha)) * self.alpha)
 
     def unit_density(self, omega: Frequencies) -> Density:
         log_g, weights = gamma_rule(self.alpha)

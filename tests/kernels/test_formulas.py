@@ -117,6 +117,17 @@ def test_gradients_are_right_with_repeated_rows_and_at_the_origin(kernel):
         assert np.sum(np.asarray(slope) * leaves[index]) == pytest.approx(change / 2e-5, rel=1e-5, abs=1e-7)
 
 
+def test_relu_layers_keep_the_length_of_equal_points_under_any_rounding():
+    def total(lengthscale):
+        gram = InfiniteNetwork(lengthscale, None, 2**0.5, 0.0, "relu", 2).gram(X, X)
+        return gram.trace()
+
+    compiled = jax.jit(jax.value_and_grad(total))
+    for lengthscale in np.linspace(0.3, 3, 50):
+        wanted = (X**2).sum() / lengthscale**2
+        np.testing.assert_allclose(compiled(lengthscale), [wanted, -2 * wanted / lengthscale], rtol=1e-9)
+
+
 def test_the_gradient_of_a_matern_gram_holds_few_matrices():
     gradient = jax.jit(jax.grad(lambda kernel, x: (kernel.gram(x, x) ** 2).sum()))
     compiled = gradient.lower(Matern(np.ones(8), 0.8), np.zeros((1000, 8))).compile()

@@ -22,6 +22,7 @@ def gp(kernel, dim=1, **options):
     return build_model(resolve_model(config), dim, config.stream("features"))
 
 
+@pytest.mark.filterwarnings("ignore:divide by zero encountered in log")
 @pytest.mark.parametrize(
     ("options", "dim", "reference"),
     [
