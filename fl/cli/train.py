@@ -12,7 +12,7 @@ from fl.cli.output import print_json
 from fl.cli.parsing import Shared, parse_with_settings
 from fl.cli.summary import summary
 from fl.config import Config
-from fl.config.files import build_config, settings_of
+from fl.config.files import Settings, build_config, settings_of
 
 PROG = "fl train"
 
@@ -40,7 +40,7 @@ def main(args: list[str]) -> None:
     if {"-h", "--help"} & set(args):
         tyro.cli(Help, args=["--help"], prog=PROG)
     options, flags = parse_with_settings(Train, args, PROG)
-    settings = flags if options.config is None else settings_of(options.config) | flags
+    settings = flags if options.config is None else _overridden(settings_of(options.config), flags)
     if options.resume is None:
         build_config(settings)  # Refuse a bad value now, not after the seconds that JAX takes to load.
     with contextlib.redirect_stdout(sys.stderr):
@@ -60,3 +60,14 @@ def main(args: list[str]) -> None:
             print(message, file=sys.stderr)
     else:
         print(summary(result, notes, options.store))
+
+
+def _overridden(file: Settings, flags: Settings) -> Settings:
+    """One method's step sizes and budgets would silently handicap another."""
+    old = file.get("inference.method", "auto")
+    new = flags.get("inference.method", old)
+    tuning = [name for name in file if name.startswith("inference.") and name not in flags]
+    if old in ("auto", new) or not tuning:
+        return file | flags
+    print(f"The file's [inference] options are for {old}, so {new} does not use them.", file=sys.stderr)
+    return {name: value for name, value in file.items() if name not in tuning} | flags

@@ -113,6 +113,17 @@ def test_flags_override_the_file_and_json_is_all_of_stdout(train, store, tmp_pat
     }
 
 
+@pytest.mark.parametrize(("method", "kept"), [("sghmc", True), ("map", False)])
+def test_another_method_does_not_inherit_a_files_tuning(method, kept, tmp_path, monkeypatch, capsys):
+    (tmp_path / "c.toml").write_text("seed = 5\n[inference]\nmethod = 'sghmc'\nlearning_rate = 1e-6")
+    monkeypatch.setattr("fl.runs.training.run", lambda settings, **_: sys.exit(settings))
+    with pytest.raises(SystemExit) as stop:
+        main(["train", "--config", str(tmp_path / "c.toml"), "--inference.method", method])
+    tuning = {"inference.learning_rate": 1e-6} if kept else {}
+    assert stop.value.code == {"seed": 5, "inference.method": method, **tuning}
+    assert ("options are for sghmc" in capsys.readouterr().err) != kept
+
+
 def test_the_summary_sets_the_posterior_beside_the_prior_and_the_oracle(train, store, capsys):
     main(["train", *SMALL, "--store", str(store)])
     out, err = capsys.readouterr()
