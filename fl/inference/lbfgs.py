@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
@@ -22,7 +23,7 @@ LONGEST_MOVE = 3.0
 """Of any coordinate in one search. A leap in log space lands on a plateau, where the fit is all noise."""
 TRIALS = 15
 ATTEMPTS = 100
-"""Ever wider random moves from a start whose loss is not finite."""
+"""Ever wider moves from a start whose loss is not finite."""
 
 
 class Line(NamedTuple):
@@ -47,6 +48,11 @@ class Search(NamedTuple):
     """One of those was not finite."""
     gradients: Array
     done: Array
+
+
+def _scatter(attempt: Array, size: int) -> Vector:
+    """A Weyl sequence in a growing cube about zero. It serves as well as random moves, and compiles sooner."""
+    return 0.2 * attempt * (2 * ((attempt * np.sqrt(np.arange(size) + 2**0.5)) % 1) - 1)
 
 
 def _longest(direction: Vector) -> Array:
@@ -87,8 +93,9 @@ class LBFGS:
         objective, old, line = self.objective, search.at, search.line
         vector, restore = objective.flatten(point)
         lost = jnp.isinf(old.value)
-        scatter = 0.2 * search.gradients * jax.random.uniform(key, vector.shape, vector.dtype, -1, 1)
-        trial = vector + jnp.where(lost, scatter, line.length * line.direction)
+        trial = vector + jnp.where(
+            lost, _scatter(search.gradients, len(vector)), line.length * line.direction
+        )
         new = objective.evaluate(problem, restore(trial), key)
 
         slope, rise = old.gradient @ line.direction, new.value - old.value

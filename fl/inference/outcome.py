@@ -81,7 +81,7 @@ def _adam_doubts(nearby: np.ndarray, tolerance: float) -> list[str]:
         gain, error = _mean_and_error((nearby[0] - nearby[2]) / (2 * NUDGE))
     if np.isinf(gain):
         return [f"{UNSTABLE} Lower --inference.learning-rate, or raise --model.noise."]
-    return [UNFINISHED] if gain > tolerance + 3 * error else []
+    return [UNFINISHED] if gain > tolerance + 2 * error else []
 
 
 def _lbfgs_doubts(search: Search) -> list[str]:

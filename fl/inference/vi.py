@@ -1,29 +1,43 @@
 """Mean-field variational inference: on every weight, or on θ with the readout integrated out."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
+from fl.config import InferenceConfig
 from fl.inference.mean_field import LOG_SD, MEAN, WeightSpaceLoss, collapsed_loss, drawn_condition
 from fl.inference.method import Progress
 from fl.inference.mode import nothing_to_fit
-from fl.inference.objective import READOUT, Objective
+from fl.inference.objective import READOUT, Objective, weight_names
 from fl.inference.optimiser import Optimiser
 from fl.inference.posterior import Posterior
 from fl.inference.weight_space import readout_shape, require_noise
 from fl.models import Model, Offer
 
-FIRST_SD = 0.05
+FIRST_SD = 0.3
 TOLERANCE = 1.0
 
 
 class MeanField(Optimiser):
     needs = frozenset({Offer.DIFFERENTIABLE})
-    defaults: ClassVar[dict[str, Any]] = {"starts": 1, "steps": 5000, "draws": 1000}
+    defaults: ClassVar[dict[str, Any]] = {"starts": 1, "draws": 1000}
 
     @classmethod
     def refusal(cls, model: Model) -> str | None:
         return super().refusal(model) or nothing_to_fit(model)
+
+    def resolve(self, config: InferenceConfig) -> InferenceConfig:
+        """A network gets large steps, which shake out the units that the bound is better without."""
+        self.config = config
+        if weight_names(self.problem.model):
+            steps, rate = (20_000, 0.2) if self.readout else (6000, 0.1)
+        else:
+            steps, rate = (20_000 if self.readout else 2000), 0.05
+        config = replace(config, steps=config.steps or steps)
+        if self.objectives()[0].stochastic:
+            config = replace(config, learning_rate=config.learning_rate or rate)
+        return super().resolve(config)
 
     @property
     def readout(self) -> tuple[int, int] | None:
