@@ -21,14 +21,15 @@ from fl.gaussian import Scalar
 from fl.inference.chains import advance_chains, init_chains
 from fl.inference.method import Problem, Progress, Records
 from fl.inference.step_rule import HEAT, Flat, Landscape, cosine_decay, survey
-from fl.inference.weight_sampler import WeightSampler, weight_records, wrapped
-from fl.inference.weight_space import Weights, draw_weights, log_joint_estimate, minibatch
+from fl.inference.weight_sampler import WeightSampler, starting_weights, weight_records, wrapped
+from fl.inference.weight_space import Weights, log_joint_estimate, minibatch
 from fl.models import Offer
 
 BATCH_SIZE = 128
-FIRST_HEAT_PER_TARGET = 0.01
+FIRST_HEAT_PER_NAT = 3e-4
+"""Of misfit. Much hotter, and the misfit that the heat causes would pass for noise in the data."""
 CAUTION = 4.0
-"""A warm-up cycle that diverges multiplies the assumed curvature by this."""
+"""A warm-up cycle that diverges multiplies the assumed curvature and noise by this."""
 
 
 class Pace(NamedTuple):
@@ -84,34 +85,38 @@ class Cycle(ABC):
             return _pooled(state.landscape, found, number - settings.warmup // 2)
 
         landscape = jax.lax.cond(number <= settings.warmup, surveyed, lambda: state.landscape)
-        assumed = landscape._replace(curvature=state.caution * landscape.curvature)
-        pace = self.pace(assumed, settings, _heat(number, settings.warmup, problem.y.size))
-        end, first, lowest = self._run(cycle_key, log_density, start, pace, settings.steps)
+        # Accidents on the way to the posterior say nothing of the posterior itself.
+        caution = jnp.where(number == settings.warmup // 2, 1, state.caution)
+        assumed = Landscape(caution * landscape.curvature, caution * landscape.noise)
+        first = log_density(start, survey_key)
+        misfit = abs(first) + problem.y.size
+        pace = self.pace(assumed, settings, _heat(number, settings.warmup, misfit))
+        end, lowest = self._run(cycle_key, log_density, start, pace, settings.steps)
         # Learned noise can absorb an instability before it overflows, so a deep fall counts too.
-        stable = jnp.isfinite(end).all() & (lowest > first - 1000 - 10 * (abs(first) + problem.y.size))
+        stable = jnp.isfinite(end).all() & (lowest > first - 1000 - 10 * misfit)
         weights = wrapped(problem, unravel(jnp.where(stable, end, start)))
-        caution = state.caution * jnp.where(stable | (number >= settings.warmup), 1, CAUTION)
+        caution *= jnp.where(stable | (number >= settings.warmup), 1, CAUTION)
         tuning = {name: value for name, value in pace._asdict().items() if value is not None}
         record = {"divergent": ~stable, "curvature": landscape.curvature, **tuning}
         return State(weights, landscape, caution), weight_records(weights) | record
 
     def _run(
         self, key: PRNGKeyArray, log_density: Callable, start: Flat, pace: Pace, steps: Array
-    ) -> tuple[Flat, Scalar, Scalar]:
-        """The last position, and the first and lowest log densities."""
+    ) -> tuple[Flat, Scalar]:
+        """The last position, and the lowest log density on the way."""
         momentum_key, key = jax.random.split(key)
 
         def body(step: Array, carry: tuple) -> tuple:
-            position, momentum, first, lowest = carry
+            position, momentum, lowest = carry
             batch_key, noise_key = jax.random.split(jax.random.fold_in(key, step))
             slope = jax.value_and_grad(lambda at: log_density(at, batch_key))
             now = pace._replace(step_size=pace.step_size * cosine_decay(step, steps))
             position, momentum, value = self.move(noise_key, position, momentum, slope, now)
-            return position, momentum, jnp.where(step == 0, value, first), jnp.minimum(lowest, value)
+            return position, momentum, jnp.minimum(lowest, value)
 
-        carry = start, jax.random.normal(momentum_key, start.shape), jnp.zeros(()), jnp.full((), jnp.inf)
-        end, _, first, lowest = jax.lax.fori_loop(jnp.zeros_like(steps), steps, body, carry)
-        return end, first, lowest
+        carry = start, jax.random.normal(momentum_key, start.shape), jnp.full((), jnp.inf)
+        end, _, lowest = jax.lax.fori_loop(jnp.zeros_like(steps), steps, body, carry)
+        return end, lowest
 
 
 def _pooled(known: Landscape, found: Landscape, earlier: Array) -> Landscape:
@@ -121,14 +126,14 @@ def _pooled(known: Landscape, found: Landscape, earlier: Array) -> Landscape:
     return Landscape(curvature, (1 - share) * known.noise + share * found.noise)
 
 
-def _heat(number: Array, warmup: Array, targets: int) -> Scalar:
+def _heat(number: Array, warmup: Array, misfit: Scalar) -> Scalar:
     """The heat allowed in a cycle. It falls geometrically over the first half of warm-up."""
     hot = jnp.maximum(warmup // 2 - number, 0) / jnp.maximum(warmup // 2, 1)
-    return HEAT * max(FIRST_HEAT_PER_TARGET * targets / HEAT, 1) ** hot.astype(float)
+    return HEAT * jnp.maximum(FIRST_HEAT_PER_NAT * misfit / HEAT, 1) ** hot.astype(float)
 
 
 def _init(problem: Problem, key: PRNGKeyArray) -> State:
-    return State(draw_weights(problem, key), Landscape(jnp.zeros(()), jnp.zeros(())), jnp.ones(()))
+    return State(starting_weights(problem, key), Landscape(jnp.zeros(()), jnp.zeros(())), jnp.ones(()))
 
 
 class CyclicalSampler(WeightSampler):

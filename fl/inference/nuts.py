@@ -18,8 +18,8 @@ from fl.gaussian import Scalar
 from fl.inference.chains import advance_chains, init_chains
 from fl.inference.method import Problem, Progress, Records
 from fl.inference.posterior import Posterior
-from fl.inference.weight_sampler import WeightSampler, weight_records, wrapped
-from fl.inference.weight_space import Weights, count_weights, draw_weights, log_joint
+from fl.inference.weight_sampler import WeightSampler, starting_weights, weight_records, wrapped
+from fl.inference.weight_space import Weights, count_weights, log_joint
 from fl.models import Model, Offer
 
 TARGET_ACCEPTANCE = 0.8
@@ -42,7 +42,7 @@ class State(NamedTuple):
 
 def _init(problem: Problem, key: PRNGKeyArray) -> State:
     averaging = _start_averaging(FIRST_STEP_SIZE)._replace(log_step_size_avg=np.log(FIRST_STEP_SIZE))
-    return State(draw_weights(problem, key), Tuning(averaging, _start_metric(count_weights(problem))))
+    return State(starting_weights(problem, key), Tuning(averaging, _start_metric(count_weights(problem))))
 
 
 def _choose(condition: Bool[Array, ""], chosen: Any, otherwise: Any) -> Any:

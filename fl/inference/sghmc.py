@@ -15,8 +15,8 @@ STIFFNESS = 1.0
 """The peak of ε√λ. The dynamics are stable below 2."""
 LEAST_FRICTION = 1.0
 """Suits the slowest directions, which only their standard normal priors hold."""
-MOST_DECAY = 0.1
-"""Of αε, the share of the momentum that one step forgets."""
+MOST_DECAY = 0.5
+"""Of αε, the share of the momentum that one step forgets. Only noisy gradients need this much."""
 
 
 class Hamiltonian(Cycle):

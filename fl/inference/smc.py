@@ -173,10 +173,10 @@ class Sequential(Method):
             "smc/stages": float(progress.step),
         }
         failures = float(records["failures"].mean(0).sum()) if records else 0.0
-        warnings = _doubts(metrics["smc/spread"], failures)
-        return replace(
-            particles, weights=weights, metrics=metrics, converged=not warnings, warnings=tuple(warnings)
-        )
+        doubts = _doubts(metrics["smc/spread"], failures)
+        note = "--inference.draws and --inference.warmup had no effect: smc spends --inference.particles."
+        warnings = (*doubts, note) if self.config.draws or self.config.warmup else tuple(doubts)
+        return replace(particles, weights=weights, metrics=metrics, converged=not doubts, warnings=warnings)
 
 
 def _retuned(target: Target, tuning: Tuning, means: Records) -> Tuning:

@@ -14,7 +14,7 @@ DATA = {"n_train": 30, "tasks": 2, "noise": 0.3}
 OPTIONS = {
     "nuts": {},
     "sgld": {"batch_size": 15, "cycle_steps": 600},
-    "sghmc": {"batch_size": 15, "cycle_steps": 300},
+    "sghmc": {"batch_size": 15, "cycle_steps": 600},
 }
 DRAWS = 600
 
@@ -72,7 +72,7 @@ def test_a_given_step_is_used_and_blamed(build, in_chunks, name):
 
 
 def test_nuts_warns_of_saturated_trees_and_points_to_hmc(build):
-    posterior = fit(build(MODEL | {"noise": 1e-3}, DATA, method="nuts", warmup=0, draws=4))
+    posterior = fit(build(MODEL, DATA, method="nuts", tree_depth=1, warmup=24, draws=5))
     assert not posterior.converged
     assert any("cut short" in warning and "hmc" in warning for warning in posterior.warnings)
 
