@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from fl.config import ModelConfig, Prior
 from fl.errors import InputError
 from fl.kernels import Kernel
-from fl.models.base import FeatureModel, Inputs, Points, Rescaling, Units
+from fl.models.base import FeatureModel, Inputs, Points, Rescaling, Theta, Units
 from fl.models.latent import Hyper, hyper
 from fl.models.members import Combination, member_key, option, unit_config
 from fl.models.network import Network
@@ -59,6 +59,22 @@ class WeightedSum(Combination):
 
     def shares(self) -> Float[Array, " members"]:
         return jax.nn.softmax(self.power * self.weights.value)
+
+    def leap(self, key: PRNGKeyArray) -> Theta:
+        """Swap two weights or rotate them all, and move l so that the sum stays as rough as it was.
+
+        With l learned, any member can play the data's lengthscale, and each way is a mode. A permutation is
+        as likely as its inverse, and the shift of log l is a shear, so the proposal is symmetric.
+        """
+        if not (self.lengthscale.learned and self.weights.learned):
+            return {}
+        order, uniform = jnp.arange(self.count()), jax.random.uniform(key, (3,))
+        i, j = (uniform[1:] * self.count()).astype(int)
+        rotated = (order + jnp.where(uniform[0] < 0.25, 1, -1)) % self.count()
+        order = jnp.where(uniform[0] < 0.5, rotated, order.at[i].set(j).at[j].set(i))
+        curvatures, shares = jnp.tile(self.ratios.get_value(), self.copies) ** -2, self.shares()
+        shift = 0.5 * jnp.log((shares[order] @ curvatures) / (shares @ curvatures))
+        return {"weights": self.weights.value[order], "lengthscale": self.lengthscale.value + shift}
 
 
 class KernelSum(WeightedSum):

@@ -14,7 +14,7 @@ SMALLEST_SHARE = 1e-12
 
 
 def _names(model: Combination) -> list[str]:
-    """Each entry's kernel, if they differ, and lengthscale, as a ratio if that is learned or written in the kernel."""
+    """Each entry's kernel, if they differ, and lengthscale, as a ratio if it is not simply known."""
     centre, names = float(model.lengthscale.centre.get_value()), []
     for kernel, ratio in model.entries():
         lines = [plain(kernel)] if len(model.names) > 1 or ratio is None else []

@@ -11,6 +11,8 @@ from fl.config import Config, DataConfig, InferenceConfig, ModelConfig
 from fl.errors import InputError
 from fl.experiment import prepare
 from fl.inference import Posterior, fit, prior
+from fl.inference.moves import Target
+from fl.inference.moves.leaps import leap
 from fl.metrics.members import member_metrics, true_entry
 from fl.plots.members import member_figures
 
@@ -99,6 +101,20 @@ def test_network_members_offer_their_units_and_rescale_together():
         np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
+def test_leaps_leave_the_prior_invariant():
+    model = model_of(kind="mixture", member="gp", beta="normal", learn=("lengthscale",))
+    target = Target(model, jnp.zeros((0, 1)), jnp.zeros((0, 1)))
+    rng, draws = np.random.default_rng(0), 20_000
+    before = {"lengthscale": rng.normal(size=draws), "weights": np.log(np.abs(rng.normal(size=(draws, 3))))}
+    keys = jax.random.split(jax.random.key(0), draws)
+    after = jax.device_get(jax.jit(jax.vmap(lambda key, theta: leap(key, target, theta)))(keys, before))
+    assert (after["lengthscale"] != before["lengthscale"]).mean() > 0.5
+    assert stats.kstest(after["lengthscale"], "norm").pvalue > 1e-4
+    for column in after["weights"].T:
+        assert stats.kstest(np.exp(column), "halfnorm").pvalue > 1e-4
+        assert stats.spearmanr(column, after["lengthscale"]).pvalue > 1e-4
+
+
 def two_member_quadrature(kind, beta, data):
     """The posterior mean and sd of the first member's share, for RBF members at 0.5 and 1.5."""
     grid = (np.arange(400) + 0.5) / 400
@@ -119,14 +135,8 @@ def two_member_quadrature(kind, beta, data):
     return mean, np.average((share - mean) ** 2, weights=weights) ** 0.5
 
 
-@pytest.mark.parametrize(
-    ("kind", "beta"),
-    [
-        ("mixture", "dirichlet"),
-        pytest.param("mixture", "normal", marks=pytest.mark.slow),
-        pytest.param("mkl", None, marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "beta"), [("mixture", "dirichlet"), ("mixture", "normal"), ("mkl", None)])
 def test_hmc_on_two_members_matches_quadrature(kind, beta):
     inference = InferenceConfig(chains=2, warmup=200, draws=2000, rungs=1)
     run = experiment(inference, kind=kind, beta=beta, member="gp", lengthscale_ratios=(1, 3))

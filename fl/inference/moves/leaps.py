@@ -1,0 +1,25 @@
+"""Metropolis steps with a model's own symmetric proposal, between modes that HMC seldom crosses."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
+from fl.gaussian import Scalar
+from fl.inference.moves.target import Target
+from fl.models import Theta
+
+TRIES = 6
+
+
+def leap(key: PRNGKeyArray, target: Target, theta: Theta) -> Theta:
+    if not jax.eval_shape(target.model.leap, key):
+        return theta
+
+    def step(carry: tuple[Theta, Scalar], key: PRNGKeyArray) -> tuple[tuple[Theta, Scalar], None]:
+        (theta, current), (leap_key, accept_key) = carry, jax.random.split(key)
+        proposal = theta | target.model.at(theta).leap(leap_key)
+        proposed = target.log_density(proposal)
+        accept = jnp.log(jax.random.uniform(accept_key)) < proposed - current
+        return jax.tree.map(lambda new, old: jnp.where(accept, new, old), (proposal, proposed), carry), None
+
+    return jax.lax.scan(step, (theta, target.log_density(theta)), jax.random.split(key, TRIES))[0][0]
