@@ -7,7 +7,9 @@ from typing import Any
 from mlflow.entities import Run
 
 from fl.config import Config, resolve_model
-from fl.config.files import PATHS, Settings, build_config, config_hash, flag, settings_of
+from fl.config.files import PATHS, Settings, build_config, config_hash, flag, options, settings_of
+from fl.config.table import TableOptions
+from fl.config.teacher import TeacherOptions
 from fl.errors import InputError
 from fl.runs.tracker import LONGEST_VALUE
 from fl.runs.trees import require_format
@@ -51,8 +53,12 @@ class Request:
         }
 
     def params(self) -> dict[str, str]:
-        settings = settings_of(self.config).items()
-        return {name: _text(value) for name, value in settings if value is not None and name not in BUDGETS}
+        """A table's run would mislead if it listed the default teacher, and so would the reverse."""
+        settings, defaults = settings_of(self.config), settings_of(Config())
+        unused = TableOptions if self.config.data.file is None else TeacherOptions
+        idle = {key for name in options(unused) if settings[key := f"data.{name}"] == defaults[key]}
+        shown = (name for name in settings if name not in {*idle, *BUDGETS} and settings[name] is not None)
+        return {name: _text(settings[name]) for name in shown}
 
     def amended(self, given: Config | Settings) -> tuple[Config, Settings]:
         """The config that a resume asks for, and its budgets as given. A whole `Config` replaces this one."""

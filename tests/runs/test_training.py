@@ -145,6 +145,7 @@ def test_load_needs_neither_the_file_nor_the_random_stream(train, store, table, 
     loaded = fl.load("latest", store=store)
     assert_same(loaded.posterior, result.posterior)
     assert_same(loaded.dataset, result.dataset)
+    assert {"data.file", "data.teacher"} & set(Store(store).find("latest").data.params) == {"data.file"}
     written = pd.read_csv(result.artifacts / "predictions.csv")
     held_out = rows.iloc[written["line"] - 2]
     np.testing.assert_allclose(loaded.predict(held_out[["speed", "depth"]]).mean[:, 0], written["mean"])
