@@ -71,7 +71,7 @@ def _as_text(names: list[str], prefix: str = "", bases: tuple[type, ...] = ()) -
             section = _as_text([other for other in names if other.startswith(name + ".")], name + ".")
             fields.append((part, section, section()))
         elif options()[name] == (bool,):
-            fields.append((part, tyro.conf.DisallowNone[bool | None], None))
+            fields.append((part, Annotated[bool | None, tyro.conf.DisallowNone], None))
         else:
             fields.append((part, tuple[str, ...], (UNSET,)) if takes_several(name) else (part, str, UNSET))
     return dataclasses.make_dataclass("Flags", fields, bases=bases, frozen=True, kw_only=True)

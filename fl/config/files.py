@@ -33,11 +33,12 @@ def flag(name: str) -> str:
 @cache
 def options(section: Any = Config) -> dict[str, tuple[Any, ...]]:
     """Every option's dotted name, with the types that it may have."""
-    found, hints = {}, typing.get_type_hints(section)
+    found: dict[str, tuple[Any, ...]] = {}
+    hints = typing.get_type_hints(section)
     for field in dataclasses.fields(section):
         hint = hints[field.name]
         if dataclasses.is_dataclass(hint):
-            found |= {f"{field.name}.{name}": kinds for name, kinds in options(hint).items()}
+            found |= {f"{field.name}.{name}": kinds for name, kinds in options(hints[field.name]).items()}
         else:
             union = typing.get_origin(hint) in (typing.Union, types.UnionType)
             found[field.name] = typing.get_args(hint) if union else (hint,)

@@ -47,7 +47,8 @@ def read_dataset(folder: Path, config: Config) -> Dataset:
     if truth := fields["truth"]:
         kernel = with_leaves(teacher_kernel(config), truth["kernel"], "the teacher's kernel")
         fields["truth"] = Truth(**truth | {"kernel": kernel})
-    return Dataset(**fields | {name: Units(**fields[name]) for name in ("x_units", "y_units")})
+    fields |= {name: Units(**fields[name]) for name in ("x_units", "y_units")}
+    return Dataset(**fields)
 
 
 def write_posterior(folder: Path, posterior: Posterior, y_units: Units) -> None:
@@ -67,7 +68,8 @@ def read_posterior(folder: Path, config: Config) -> Posterior:
     shared = _arrays(folder / MONITORS) if fields["monitors"] else {}
     monitors = {name: shared[name] if own is None else own for name, own in fields["monitors"].items()}
     x, y = jax.device_put((fields["x"], fields["y"]))
-    return Posterior(**fields | {"model": model, "monitors": monitors, "x": x, "y": y})
+    fields |= {"model": model, "monitors": monitors, "x": x, "y": y}
+    return Posterior(**fields)
 
 
 @contextlib.contextmanager

@@ -57,7 +57,7 @@ def _is_key(leaf: Any) -> bool:
 
 def _like(leaf: Any, array: np.ndarray) -> Any:
     if _is_key(leaf):
-        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
+        return jax.random.wrap_key_data(jax.device_put(array), impl=jax.random.key_impl(leaf))
     if isinstance(leaf, jax.Array):
         return jax.device_put(array)
     return array.item() if type(leaf) in (bool, int, float) and array.ndim == 0 else array
