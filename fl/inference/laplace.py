@@ -5,6 +5,7 @@ A normal over the readout too would pair it with hidden weights that it was not 
 
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 
 from fl.inference.curvature import Precision, average_information, diagonal_fisher, hessian
@@ -65,12 +66,13 @@ class Laplace(ModeFinder):
         return size * self.problem.y.size > JACOBIAN_FLOATS
 
     def _precision(self, mode: Outcome) -> tuple[Outcome, Precision]:
+        theta = jax.device_put(mode.point)
         if self._too_large(mode):
-            return mode, diagonal_fisher(self.problem, mode.point, self.key)
+            return mode, diagonal_fisher(self.problem, theta, self.key)
         if weight_names(self.problem.model):
             # At a network's mode the units coincide, and the Hessian sees only the spike that this makes.
-            return mode, average_information(self.problem, mode.point)
-        precision = hessian(self.problem, mode.point, self.key)
+            return mode, average_information(self.problem, theta)
+        precision = hessian(self.problem, theta, self.key)
         if not precision.values.min() >= FLATTEST:
             mode = mode._replace(doubts=(*mode.doubts, FLAT))
         return mode, precision._replace(values=np.maximum(precision.values, FLATTEST))

@@ -51,7 +51,7 @@ class Search(NamedTuple):
 
 
 def _scatter(attempt: Array, size: int) -> Vector:
-    """A Weyl sequence in a growing cube about zero. It serves as well as random moves, and compiles sooner."""
+    """A Weyl sequence in a growing cube about zero. Random moves would take longer to compile."""
     return 0.2 * attempt * (2 * ((attempt * np.sqrt(np.arange(size) + 2**0.5)) % 1) - 1)
 
 

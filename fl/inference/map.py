@@ -1,6 +1,7 @@
 """The posterior mode: of the hidden weights and the readout together, or of θ where there is no readout."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -65,12 +66,13 @@ class Map(ModeFinder):
         return points | {READOUT: np.zeros((self.starts, *shape))} if shape and self.batch_size else points
 
     def weights(self, outcome: Outcome) -> Weights:
-        theta, readout = theta_of(outcome.point), outcome.point.get(READOUT)
+        point = jax.device_put(outcome.point)
+        theta, readout = theta_of(point), point.get(READOUT)
         if readout is None and readout_shape(self.problem):
             readout = best_readout(self.problem, theta)
         return Weights(theta, readout)
 
-    def modes(self, outcomes: list[Outcome], summary: Outcome, **more: object) -> Posterior:
+    def modes(self, outcomes: list[Outcome], summary: Outcome, **more: Any) -> Posterior:
         theta, readout = jax.tree.map(lambda *values: np.stack(values), *map(self.weights, outcomes))
         return self.posterior(summary, theta, len(outcomes), readout=readout, **more)
 

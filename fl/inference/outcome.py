@@ -132,7 +132,7 @@ def loss_curve(
         return {}
     ((name, hyper),) = hypers.items()
 
-    def at(shift: float) -> tuple[Array, Array]:
+    def at(shift: float) -> tuple[np.ndarray, np.ndarray]:
         moved = point | {name: np.asarray(point[name] + shift)}
         return jax.device_get(_curve_point(objective, name, problem, moved, key))
 

@@ -52,7 +52,7 @@ def test_an_ensemble_mixes_different_modes_equally(build):
 @pytest.mark.parametrize("width", [3, 16], ids=["by columns", "by rows"])
 def test_curvatures_match_dense_algebra(build, width):
     problem = build("laplace", BNN | {"width": width}, {"tasks": 2, "n_train": 8}).problem
-    theta, x, y = jax.device_get((problem.model.theta(), problem.x, problem.y))
+    theta, x, y = problem.model.theta(), np.asarray(problem.x), np.asarray(problem.y)
     vector = np.append(theta[LAYER], theta["noise"])
     inverse = np.linalg.inv(covariance(vector, x))
     moves = 1e-6 * np.eye(len(vector))
