@@ -37,13 +37,18 @@ def loss_figure(name: str, posterior: Posterior, metrics: dict[str, float]) -> F
     if "kernel_flow/loss" in metrics:
         title, units = "Kernel Flow", "share of the norm that half the rows miss"
     else:
-        # A log density may be negative, and may rise by many decades on one side.
-        title, units, losses = "Loss of the optimiser", "1 + nats above the least", losses - losses.min() + 1
+        title, units, losses = "Loss of the optimiser", "nats above the least", losses - losses.min()
+        # A log density may rise by many decades on one side. That side is cut off, to show the other.
+        top = max(2 * min(losses[0], losses[-1]), 10)
+        if losses.max() > top:
+            shown = slice(max(np.argmax(losses <= top) - 1, 0), np.flatnonzero(losses <= top)[-1] + 2)
+            values, losses = values[shown], losses[shown]
+            ax.set_ylim(-0.03 * top, top)
     ax.plot(values, losses, ".-", color=BLUE, linewidth=1.5, ms=4, label="loss")
     if (estimate := metrics.get(f"hyper/{name}")) is not None:
         ax.axvline(estimate, color=INK, linewidth=0.9, linestyle="--", label=f"estimate {estimate:.4g}")
-    for axis, shown in ((ax.xaxis, values), (ax.yaxis, losses)):
-        if shown.max() > 10 * shown.min() > 0:
+    for axis, along in ((ax.xaxis, values), (ax.yaxis, losses)):
+        if along.max() > 10 * along.min() > 0:
             ax.set(**{f"{axis.axis_name}scale": "log"})
             log_axis(axis)
     label(ax, title, name, units)

@@ -51,6 +51,7 @@ def test_the_oracle_and_the_limit_are_exact_gps(design):
     np.testing.assert_allclose(design.limit.means[1, 2, 0, :, 0], joint @ means / joint.sum(), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_true_gp_has_only_the_oracles_bias():
     design = crossed(
         Config(model=ModelConfig(kind="gp", lengthscale=2.0), data=DATA), inputs=2, noise=3, features=2

@@ -63,6 +63,7 @@ def test_smoothness_on_the_torus_whatever_the_offset(method, index, mean, sd):
     assert figures.keys() == {"learning_curve", "loss_curve"}
 
 
+@pytest.mark.slow
 def test_on_the_torus_the_variance_is_the_likeliest():
     run = config({"kind": "gp", "kernel": "torus", "learn": ("variance",), "smoothness": 2.5}, TORUS)
     _, found, dataset = fitted(run)
@@ -74,6 +75,7 @@ def norm(gram, y):
     return float(y[:, 0] @ np.linalg.solve(gram, y[:, 0]))
 
 
+@pytest.mark.slow
 def test_a_grid_is_subsampled_by_nesting():
     dataset = load_dataset(Config(data=CLEAN))
     x = np.random.default_rng(0).permutation(np.linspace(-2, 2, 40))[:, None]
@@ -117,17 +119,14 @@ def test_random_halves_minimise_the_mean_loss():
     assert at_estimate.mean() < rho(0.02).mean() - 4 * error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
         {"kind": "bnn", "width": 16},
-        pytest.param(
-            {"kind": "rff", "width": 64, "learn": ("lengthscale", "variance")}, marks=pytest.mark.slow
-        ),
-        pytest.param(
-            {"kind": "gp", "learn": ("lengthscale", "variance"), "output_bias": True}, marks=pytest.mark.slow
-        ),
-        pytest.param({"kind": "gp", "learn": ("lengthscale", "variance", "noise")}, marks=pytest.mark.slow),
+        {"kind": "rff", "width": 64, "learn": ("lengthscale", "variance")},
+        {"kind": "gp", "learn": ("lengthscale", "variance"), "output_bias": True},
+        {"kind": "gp", "learn": ("lengthscale", "variance", "noise")},
     ],
 )
 def test_noiseless_data_with_a_singular_gram(model):

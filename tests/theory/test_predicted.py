@@ -33,6 +33,7 @@ def test_a_runs_prediction_follows_its_input_range():
     )
 
 
+@pytest.mark.slow
 def test_what_theory_does_not_cover_is_left_out():
     metrics, arrays, _ = findings(shift=1.0)
     assert metrics.keys() == {"f/error_expected"} and not arrays

@@ -114,6 +114,7 @@ def test_rows_that_are_no_lattice_give_nan_if_they_get_past_the_check():
     assert all(np.isnan(part).any() for part in conditioned(student(1), at, np.ones((16, 2)), x)[:3])
 
 
+@pytest.mark.slow
 def test_draws_have_the_posteriors_mean_and_covariance():
     x, at, both = rows(1)
     at[1] = at[2] + 0.01
@@ -155,6 +156,7 @@ def test_nested_lattices_share_their_function_noise_and_test_rows(dim):
         np.testing.assert_array_equal(other.truth.f_probes, small.truth.f_probes)
 
 
+@pytest.mark.slow
 def test_a_lattice_finer_than_the_test_rows_own_keeps_the_function():
     small, large = (load_dataset(teacher(n_train=n)) for n in (16, 2**17))
     np.testing.assert_allclose(large.y_train[:: 2**13], small.y_train, atol=1e-15, rtol=0)
