@@ -27,8 +27,9 @@ SETTLED, RESOLVED = 0.02, 0.3
 """Bounds on the change in the error when the nodes double: to stop refining, and to extrapolate at all."""
 MOST_ROWS, MOST_TEST_ROWS = 2048, 256
 """For the exact expectation, which is dense."""
-TRUSTED_RATIO = 2.0
-"""The spectral prediction ignores gaps between the inputs. Where it is off by more, they are what matters."""
+SAFE_GAMMA, TRUSTED_RATIO = 0.1, 2.0
+"""The spectral prediction ignores gaps between the inputs. Above this γ it is kept only if it is within
+this ratio of a small simulation."""
 
 
 @jax.jit
@@ -82,19 +83,28 @@ def _from_spectra(model: Model, noise: float, dataset: Dataset, truth: Truth) ->
 
 
 def _off_torus(model: Model, noise: float, dataset: Dataset, truth: Truth) -> Findings:
-    x, metrics, curve = dataset.x_train, {}, {}
+    x, test = dataset.x_train, dataset.x_test[:MOST_TEST_ROWS]
     variance = float(np.diagonal(_gram(model, dataset.probes, dataset.probes)).max())
     if not len(x) * variance < DOUBTFUL_CONDITION * noise**2:
         return {}, {}
-    if _drawn_alike(dataset):
-        metrics, curve = _from_spectra(model, noise, dataset, truth)
-    if len(x) > MOST_ROWS:
-        return metrics, curve
-    test = dataset.x_test[:MOST_TEST_ROWS]
-    exact = expected_error(lambda a, b: _gram(model, a, b), truth.kernel, x, test, truth.noise, noise)
-    if metrics and not 1 / TRUSTED_RATIO < metrics["f/error_predicted"] / exact < TRUSTED_RATIO:
+
+    def exact(x: np.ndarray) -> float:
+        return expected_error(lambda a, b: _gram(model, a, b), truth.kernel, x, test, truth.noise, noise)
+
+    def agrees(predicted: float) -> bool:
+        """With fresh inputs from a fixed seed, so that the verdict does not hang on this run's own gaps."""
+        data, rng = DataConfig(**dataset.source["data"]), np.random.default_rng(0)
+        draws = [exact(inputs_at(data, rng.random(x.shape))) for _ in range(min(MOST_ROWS // len(x), 16))]
+        return bool(draws) and 1 / TRUSTED_RATIO < predicted / float(np.mean(draws)) < TRUSTED_RATIO
+
+    metrics, curve = _from_spectra(model, noise, dataset, truth) if _drawn_alike(dataset) else ({}, {})
+    if (
+        metrics
+        and curve["gamma"][curve["rows"] == len(x)] > SAFE_GAMMA
+        and not agrees(metrics["f/error_predicted"])
+    ):
         metrics, curve = {}, {}
-    return metrics | {"f/error_expected": exact}, curve
+    return metrics | ({"f/error_expected": exact(x)} if len(x) <= MOST_ROWS else {}), curve
 
 
 def _drawn_alike(dataset: Dataset) -> bool:

@@ -48,3 +48,17 @@ def test_the_torus_teachers_test_values_are_calibrated():
     squares = (((oracle.mean - dataset.truth.f_test) / oracle.sd_f) ** 2).mean(0)
     assert squares.mean() == pytest.approx(1, abs=4 * squares.std() / np.sqrt(12))
     assert np.mean(oracle.sd_f**2) == pytest.approx(9 * interpolation_error(4.0, 4.0, 9), rel=0.2, abs=0)
+
+
+def test_the_prediction_does_not_hang_on_one_runs_gaps():
+    def predicted(seed, noise):
+        data = DataConfig(teacher="matern32", noise=noise)
+        experiment = prepare(Config(model=ModelConfig(kind="gp", kernel="matern32"), data=data, seed=seed))
+        model, x, y, _ = experiment.method.problem
+        return predicted_error(Posterior(model, x, y, {}, np.ones(1)), experiment.dataset)[0].get(
+            "f/error_predicted"
+        )
+
+    assert predicted(0, 0.1) == predicted(1, 0.1) > 0
+    # With so little noise the gaps make most of the error, and the formula is several times too low.
+    assert predicted(0, 0.001) is None
