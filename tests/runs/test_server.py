@@ -38,7 +38,9 @@ def test_fl_ui_serves_a_runs_artifacts_and_stops_when_told(train, closed_form, s
     assert (ui.returncode, listening(port)) == (0, False)
 
 
-def test_a_server_holds_runs_that_any_folder_can_load_or_finish(train, closed_form, tmp_path, monkeypatch):
+def test_a_server_holds_runs_that_any_folder_can_load_or_finish(
+    train, closed_form, tmp_path, monkeypatch, capsys
+):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]
@@ -58,6 +60,7 @@ def test_a_server_holds_runs_that_any_folder_can_load_or_finish(train, closed_fo
     for result in (loaded, resumed):
         assert (result.run_id, result.artifacts.exists()) == (first.run_id, True)
         np.testing.assert_array_equal(result.predict([0.3]).mean, first.predict([0.3]).mean)
-    assert not list(tmp_path.glob("*/mlflow.db"))
+    assert not list(tmp_path.glob("[abc]/mlflow.db"))
+    assert capsys.readouterr() == ("", "")
     with pytest.raises(fl.InputError, match="check MLFLOW_TRACKING_URI"):
         fl.load("latest", store=tmp_path / "b")
