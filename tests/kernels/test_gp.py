@@ -150,5 +150,6 @@ def test_a_nonstationary_student_finds_both_lengthscales():
         inference=InferenceConfig(method="empirical-bayes", starts=1),
     )
     posterior = fit(prepare(config).method)
-    found = posterior.model.at({name: draws[0] for name, draws in posterior.theta.items()}).hyperparameters()
+    theta = {name: jax.numpy.asarray(draws[0]) for name, draws in posterior.theta.items()}
+    found = posterior.model.at(theta).hyperparameters()
     np.testing.assert_allclose([found["lengthscale"], found["right_lengthscale"]], [0.5, 0.125], rtol=0.1)
