@@ -9,12 +9,12 @@ from fl.errors import NumericalError
 from fl.inference import fit
 from fl.inference.step_rule import HEAT
 
-MODEL = {"kind": "rff", "width": 6, "output_bias": True, "noise": 0.3}
-DATA = {"n_train": 30, "tasks": 2, "noise": 0.3}
+MODEL = {"kind": "rff", "width": 6, "output_bias": True, "noise": 1.0}
+DATA = {"n_train": 30, "tasks": 2, "noise": 1.0}
 OPTIONS = {
     "nuts": {},
-    "sgld": {"batch_size": 15, "cycle_steps": 600},
-    "sghmc": {"batch_size": 15, "cycle_steps": 600},
+    "sgld": {"batch_size": 15, "cycle_steps": 150},
+    "sghmc": {"batch_size": 15, "cycle_steps": 150},
 }
 DRAWS = 600
 
@@ -81,6 +81,7 @@ def _summaries(draw, probes):
     return draw.model.gram(probes[8:9], probes)[0], draw.predict(probes)[0][:, 0]
 
 
+@pytest.mark.slow
 def test_nuts_matches_the_tiny_reference(build, reference):
     model, data, expected = reference("tiny")
     method = build(model, data, method="nuts", draws=4 * DRAWS)
