@@ -1,6 +1,6 @@
 """Options of the models that combine several kernels, and of the deep kernel."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import Field
@@ -65,7 +65,7 @@ class MemberOptions:
         return unset
 
     @pydantic.model_validator(mode="after")
-    def _member_options_apply(self: Any) -> Self:
+    def _member_options_apply(self: Any) -> Any:
         for name in MemberOptions.__annotations__:
             kinds = [kind for kind, options in DEFAULTS.items() if name in options]
             if getattr(self, name) is not None and self.kind not in kinds:

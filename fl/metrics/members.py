@@ -75,7 +75,8 @@ def member_metrics(
     if not isinstance(posterior.model, Combination):
         return {}, {}
     true = true_entry(posterior.model, dataset)
-    metrics, arrays = {}, {} if true is None else {"true/members/share": true}
+    metrics: dict[str, float] = {}
+    arrays = {} if true is None else {"true/members/share": true}
     for prefix, draws in ("members/", posterior), ("prior/members/", prior):
         numbers, curves = _describe(without_rows(draws), true)
         metrics |= {prefix + name: value for name, value in numbers.items()}

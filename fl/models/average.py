@@ -25,7 +25,7 @@ from fl.memory import require_memory
 from fl.models.base import FeatureModel, Inputs, Model, Offer, Points
 from fl.models.latent import Frozen, Hyper, Latent, hyper
 from fl.models.laws import Categorical, Law, Shape
-from fl.models.members import Combination, member_key, option, unit_config
+from fl.models.members import Combination, Dictionary, member_key, option, unit_config
 from fl.models.network import Layer, Network
 
 MOST_MEMBERS = 100_000
@@ -119,6 +119,8 @@ class Average(Combination):
 
 
 class KernelAverage(Average):
+    dictionary: Dictionary
+
     def gram(self, x: Inputs, z: Points) -> Float[Array, "rows points"]:
         return self._of_chosen(lambda kernel: kernel.gram(x, z))
 

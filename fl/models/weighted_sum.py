@@ -14,7 +14,7 @@ from fl.errors import InputError
 from fl.kernels import Kernel
 from fl.models.base import FeatureModel, Inputs, Points, Rescaling, Theta, Units
 from fl.models.latent import Hyper, hyper
-from fl.models.members import Combination, member_key, option, unit_config
+from fl.models.members import Combination, Dictionary, member_key, option, unit_config
 from fl.models.network import Network
 
 MOST_NETWORKS = 32
@@ -78,6 +78,8 @@ class WeightedSum(Combination):
 
 
 class KernelSum(WeightedSum):
+    dictionary: Dictionary
+
     def gram(self, x: Inputs, z: Points) -> Float[Array, "rows points"]:
         return self._summed(lambda kernel: kernel.gram(x, z))
 
