@@ -33,7 +33,7 @@ def _modes(variances: Float[np.ndarray, "..."], rng: np.random.Generator) -> Com
     """FFT(f)/N on the lattice whose modes have these variances, refined from a single point."""
     dim, levels = variances.ndim, [variances]
     while len(levels[-1]) > 1:
-        levels.append(lattice.folded(levels[-1], dim, len(levels[-1]) // 2))
+        levels.append(np.asarray(lattice.folded(levels[-1], dim, len(levels[-1]) // 2)))
     modes = None
     for level in reversed(levels):
         finer = np.sqrt(level) * scipy.fft.fftn(rng.normal(size=level.shape), norm="ortho")

@@ -9,8 +9,8 @@ from jaxtyping import Array, PRNGKeyArray
 
 from fl.gaussian import Scalar
 from fl.inference.method import Problem, Progress
-from fl.inference.mode import ModeFinder, negative_log_posterior, stages, theta_of
-from fl.inference.objective import READOUT, Objective, Point, weight_names
+from fl.inference.mode import ModeFinder, negative_log_posterior, stages
+from fl.inference.objective import READOUT, Objective, Point, theta_of, weight_names
 from fl.inference.outcome import Outcome, loss_curve
 from fl.inference.posterior import Posterior
 from fl.inference.weight_space import (

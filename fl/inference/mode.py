@@ -8,19 +8,15 @@ from jaxtyping import PRNGKeyArray
 from fl.config import InferenceConfig
 from fl.gaussian import Scalar
 from fl.inference.method import Problem
-from fl.inference.objective import READOUT, Objective, Point, weight_names
+from fl.inference.objective import Objective, Point, theta_of, weight_names
 from fl.inference.optimiser import Optimiser
-from fl.models import Hyper, Model, Offer, Theta
+from fl.models import Hyper, Model, Offer
 from fl.models.laws import UnitLaw
 
 SCALES = ("lengthscale", "variance", "noise")
 FREQUENCY_FACTORS = (1, 8, 4, 2)
 SMALL_NETWORK = 1024
 """A network with at most this many hidden weights has modes that differ much and cost little."""
-
-
-def theta_of(point: Point) -> Theta:
-    return {name: value for name, value in point.items() if name != READOUT}
 
 
 def negative_log_posterior(problem: Problem, point: Point, key: PRNGKeyArray) -> Scalar:

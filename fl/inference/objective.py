@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from fl.gaussian import Scalar
 from fl.inference.guards import DOUBTFUL_CONDITION, HOPELESS_CONDITION
 from fl.inference.method import Problem
-from fl.models import Hyper, Model
+from fl.models import Hyper, Model, Theta
 
 Point = dict[str, Array]
 """θ, or whatever else a method optimises, by name."""
@@ -30,8 +30,12 @@ def weight_names(model: Model) -> tuple[str, ...]:
     return tuple(name for name, latent in model.latents().items() if not isinstance(latent, Hyper))
 
 
-def condition_number(problem: Problem, theta: Point, key: PRNGKeyArray) -> Scalar:
-    return problem.model.at(theta).covariance(problem.x).condition_number()
+def theta_of(point: Point) -> Theta:
+    return {name: value for name, value in point.items() if name != READOUT}
+
+
+def condition_number(problem: Problem, point: Point, key: PRNGKeyArray) -> Scalar:
+    return problem.model.at(theta_of(point)).covariance(problem.x).condition_number()
 
 
 class Evaluation(NamedTuple):

@@ -55,7 +55,8 @@ class Torus(Kernel):
             left, right = (both[0][:, :, None] * both[1][:, None, :] for both in (left, right))
             far = jnp.einsum("xab,zab->xz", left * smooth[None], right)
         gaps = x[:, None, :] - z[None, :, :]
-        return self.variance * (far + _radial(in_space, ((gaps - jnp.rint(gaps)) ** 2).sum(-1)))
+        near = _radial(jnp.asarray(in_space), ((gaps - jnp.rint(gaps)) ** 2).sum(-1))
+        return (far + near) * self.variance
 
     def variances(self, x: Rows) -> Float[Array, " rows"]:
         origin = jnp.zeros((1, x.shape[1]))

@@ -62,10 +62,12 @@ def _fit_all(bayesian: bool, models: Model, support: tuple[Theta, Array], rows: 
     All noise seeds share one factorisation, as further tasks.
     """
 
+    test, probes = jnp.asarray(rows.test), jnp.asarray(rows.probes)
+
     def of_inputs(model: Model, x: Array, ys: Array) -> tuple[Array, Array, Array]:
         def of_member(member: tuple[Theta, Array]) -> tuple[Array, Array, Array]:
             chosen = model.at(member[0])
-            means = jax.vmap(lambda y: chosen.predict(x, y, rows.test)[0])(ys)
+            means = jax.vmap(lambda y: chosen.predict(x, y, test)[0])(ys)
             evidence = jax.vmap(chosen.covariance(x).log_evidence)(ys) if bayesian else jnp.zeros(len(ys))
             trace = (chosen.variances(x) + chosen.output_bias).sum()
             return means, member[1] + evidence, 1 + trace / chosen.noise() ** 2
@@ -74,15 +76,16 @@ def _fit_all(bayesian: bool, models: Model, support: tuple[Theta, Array], rows: 
         weights = jax.nn.softmax(log_joint, axis=0)
         return jnp.einsum("jn,jnpt->npt", weights, means), weights.T, condition.max()
 
-    def of_features(total: Array, model: Model) -> tuple[Array, tuple[Array, Array, Array]]:
+    def of_features(total: Array, model: Model) -> tuple[Array, tuple]:
         means, weights, condition = jax.lax.map(lambda data: of_inputs(model, *data), (rows.x, rows.y))
 
         def add(total: Array, member: tuple[Theta, Array]) -> tuple[Array, None]:
-            return total + member[1] * model.at(member[0]).gram(rows.probes, rows.probes), None
+            return total + member[1] * model.at(member[0]).gram(probes, probes), None
 
         return jax.lax.scan(add, total, (support[0], weights.mean((0, 1))))[0], (means, weights, condition)
 
-    total, (means, weights, condition) = jax.lax.scan(of_features, jnp.zeros((len(rows.probes),) * 2), models)
+    total, found = jax.lax.scan(of_features, jnp.zeros((len(probes),) * 2), models)
+    means, weights, condition = found
     return (jnp.moveaxis(means, 0, 2), jnp.moveaxis(weights, 0, 2), total / len(means)), condition.max()
 
 

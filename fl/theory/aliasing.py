@@ -51,7 +51,7 @@ class Spectrum(NamedTuple):
         xp = self.xp
         square = sum(along**2 for along in xp.meshgrid(*frequencies, indexing="ij", sparse=True))
         symbol = (4 * np.pi**2 * xp.where(square > 0, square, 1) + self.tau**2) / self.unit**2
-        return xp.where(square > 0, xp.exp(-self.smoothness * xp.log(symbol)), 0)
+        return xp.where(square > 0, xp.exp(self.smoothness * -xp.log(symbol)), 0)
 
     def mixture(self, side: int, split: float) -> tuple[Float[Either, " u"], Float[Either, " u"]]:
         """The weights of exp(−u|κ|²) in frequency and of exp(−π²|x|²/u) in space, at u = split·WIDTHS.

@@ -85,6 +85,6 @@ def losses(y: Float[np.ndarray, "..."], spectrum: Spectrum, zero_mean: bool = Fa
         raise InputError(f"y must end in {dim} equal axes of at least 4 points, not {y.shape}")
     variances = _aliased(spectrum, side)
     modes = scipy.fft.fftn(y if zero_mean else y - y.mean(over, keepdims=True), axes=over, norm="forward")
-    whole, lost = norms(modes, variances, zero_mean)
+    whole, lost = map(np.asarray, norms(modes, variances, zero_mean))
     eigenvalues = variances.size * variances.ravel()[0 if zero_mean else 1 :]
     return Losses(whole + np.log(eigenvalues).sum(), lost / whole, whole / len(eigenvalues))

@@ -143,5 +143,4 @@ def assert_calibrated(summaries):
     for key in DISTANCES:
         power = 1 if key.endswith("_kl") else 2
         found, predicted = (np.mean([row[key] ** power for row in rows]) for rows in (pairs, errors))
-        print(key, (found / (2 * predicted)) ** (1 / power))
         assert 1 / 3 < found / (2 * predicted) < 3, key

@@ -60,6 +60,15 @@ def test_minibatches_reach_the_same_bound(build, exact):
     assert np.trace(distance.T @ exact.precision @ distance) / 2 < 0.1
 
 
+def test_minibatch_map_reaches_the_same_mode_with_a_learned_noise(build):
+    model = RFF | {"learn": ("noise",)}
+    whole, batched = (fit(build("map", model, TASKS, batch_size=size, starts=1)) for size in (None, 12))
+    noise = whole.hyperparameters()["noise"][0]
+    assert batched.hyperparameters()["noise"][0] == pytest.approx(noise, rel=1e-6)
+    phi, distance = np.asarray(whole.model.design(whole.x)), batched.readout[0] - whole.readout[0]
+    assert ((phi @ distance / noise) ** 2).sum() + (distance**2).sum() < 0.1
+
+
 def test_the_collapsed_bound_is_tight(build, exact):
     posterior = fit(build("vi", RFF, TASKS, collapsed=True))
     assert posterior.metrics["vi/elbo"] == pytest.approx(exact.evidence, abs=1e-9)
