@@ -1,5 +1,9 @@
 """Options of the methods that follow gradients with optax or on minibatches."""
 
+from typing import Annotated
+
+from pydantic import Field
+
 from fl.config.fields import Count, Positive, section
 
 
@@ -11,6 +15,9 @@ class OptimiserOptions:
     """Peak step size of Adam (for `vi` and minibatches), or of `sgld` and `sghmc`."""
     batch_size: Count | None = None
     """Rows in a minibatch. Unset, `sgld` and `sghmc` take 128, and `map`, `ensemble` and `vi` all."""
+    block_size: Annotated[int, Field(ge=8)] | None = None
+    """On more rows than this, `empirical-bayes` maximises the summed evidence of blocks of at most so many
+    neighbouring rows. Predictions still use all rows together."""
     starts: Count | None = None
     """Starting points of an optimiser, of which the best is kept. The first is at the given values."""
     members: Count | None = None

@@ -1,14 +1,20 @@
 """Empirical Bayes: the θ that maximises log p(y | θ), whatever its prior."""
 
+import math
 from dataclasses import replace
+from functools import cached_property
 
+import jax
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from fl.errors import InputError
 from fl.gaussian import Scalar
+from fl.inference.blocks import BlockLoss, condition_bound, neighbours
 from fl.inference.method import Problem, Progress
 from fl.inference.objective import Objective, Point, weight_names
 from fl.inference.optimiser import Optimiser
-from fl.inference.posterior import Posterior
+from fl.inference.posterior import Draw, Posterior
 from fl.models import Offer
 
 OVERFITS = (
@@ -21,20 +27,45 @@ def negative_log_evidence(problem: Problem, theta: Point, key: PRNGKeyArray) -> 
     return -problem.model.at(theta).log_evidence(problem.x, problem.y)
 
 
+def _log_evidence(draw: Draw) -> Scalar:
+    return draw.model.log_evidence(draw.x, draw.y)
+
+
 class EmpiricalBayes(Optimiser):
     needs = frozenset({Offer.DIFFERENTIABLE, Offer.PARAMETERS})
 
     def takes_minibatches(self) -> bool:
         return False
 
+    @property
+    def blocks(self) -> int:
+        size = self.config.block_size
+        return max(math.ceil(len(self.problem.x) / size), 1) if size else 1
+
+    @cached_property
+    def seen(self) -> Problem:
+        if self.blocks == 1:
+            return self.problem
+        x, y = np.asarray(self.problem.x), np.asarray(self.problem.y)
+        rows = neighbours(x, self.blocks).ravel()
+        return self.problem._replace(x=jax.device_put(x[rows]), y=jax.device_put(y[rows]))
+
+    def rows_at_once(self) -> int:
+        return len(self.problem.x) // self.blocks
+
     def objectives(self) -> list[Objective]:
         model = self.problem.model
         objective = Objective(negative_log_evidence, tuple(model.latents()))
+        if self.blocks > 1:
+            if model.noise() == 0:
+                raise InputError("--inference.block-size needs --model.noise above 0; or leave it out")
+            objective = Objective(BlockLoss(self.blocks), objective.free, condition=condition_bound)
         return [objective.loosened() if weight_names(model) else objective]
 
     def finish(self, progress: Progress) -> Posterior:
         fitted = super().finish(progress)
-        metrics = fitted.metrics | {"log_marginal_likelihood": -fitted.metrics["optimiser/loss"]}
+        evidence = -fitted.metrics["optimiser/loss"] if self.blocks == 1 else fitted.each(_log_evidence)[0]
+        metrics = fitted.metrics | {"log_marginal_likelihood": float(evidence)}
         warnings = (*fitted.warnings, OVERFITS) if weight_names(fitted.model) else fitted.warnings
         return replace(fitted, metrics=metrics, warnings=warnings)
 

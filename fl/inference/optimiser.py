@@ -16,7 +16,7 @@ from fl.inference.adam import Adam
 from fl.inference.chains import advance_chains, init_chains
 from fl.inference.guards import CAUSE
 from fl.inference.lbfgs import LBFGS
-from fl.inference.method import Method, Plan, Progress, Records
+from fl.inference.method import Method, Plan, Problem, Progress, Records
 from fl.inference.objective import Objective, Point, weight_names
 from fl.inference.outcome import Outcome, judge, loss_curve
 from fl.inference.posterior import Posterior, equal_weights
@@ -80,12 +80,20 @@ class Optimiser(Method):
         return True
 
     @cached_property
+    def seen(self) -> Problem:
+        """The problem as the objectives see it. Predictions are conditioned on `problem` itself."""
+        return self.problem
+
+    def rows_at_once(self) -> int:
+        """The rows that a gradient holds in memory."""
+        return len(self.problem.x)
+
+    @cached_property
     def steppers(self) -> tuple[Adam | LBFGS, ...]:
         return tuple((Adam if each.stochastic else LBFGS)(each) for each in self.objectives() if each.free)
 
     def kept_floats(self) -> int:
-        model, x, _, _ = self.problem
-        side_by_side = min(self.starts, cores()) * model.working_floats(len(x))
+        side_by_side = min(self.starts, cores()) * self.problem.model.working_floats(self.rows_at_once())
         require_memory(
             side_by_side, "running the starts side by side", f"lower --inference.{self.starts_option}"
         )
@@ -124,7 +132,7 @@ class Optimiser(Method):
 
     def advance(self, progress: Progress, count: int) -> tuple[State, Records]:
         stage, (points, searches) = int(progress.marks["stage"]), progress.state
-        shared = self.problem, np.int64(self.option("steps")), np.float64(self.config.learning_rate or 0)
+        shared = self.seen, np.int64(self.option("steps")), np.float64(self.config.learning_rate or 0)
         (points, search), records = advance_chains(
             self.steppers[stage], shared, (points, searches[stage]), self.key, progress.step, count
         )
@@ -145,7 +153,7 @@ class Optimiser(Method):
 
         def of(start: int) -> Outcome:
             point, searches = jax.tree.map(lambda leaf: leaf[start], progress.state)
-            return judge(self.problem, objectives, point, searches, self.key)
+            return judge(self.seen, objectives, point, searches, self.key)
 
         found = on_all_cores(of, range(self.starts))
         if not (finite := [outcome for outcome in found if np.isfinite(outcome.loss)]):
@@ -174,7 +182,7 @@ class Optimiser(Method):
     def finish(self, progress: Progress) -> Posterior:
         best = self.best(progress)
         theta = {name: np.asarray(best.point[name])[None] for name in self.problem.model.latents()}
-        curves = loss_curve(self.problem, self.objectives(), best.point, self.key)
+        curves = loss_curve(self.seen, self.objectives(), best.point, self.key)
         return self.posterior(best, theta, 1, curves=curves)
 
     def _unused(self) -> list[str]:
@@ -184,6 +192,8 @@ class Optimiser(Method):
             notes.append("--inference.learning-rate had no effect: L-BFGS sets its own steps.")
         if (self.config.batch_size or rows) < rows and not self.batch_size:
             notes.append("--inference.batch-size had no effect: this objective needs every row at once.")
+        if (self.config.block_size or rows) < rows and self.seen is self.problem:
+            notes.append("--inference.block-size had no effect: only empirical-bayes fits blocks of rows.")
         return notes
 
 
