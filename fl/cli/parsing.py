@@ -70,7 +70,7 @@ def _as_text(names: list[str], prefix: str = "", bases: tuple[type, ...] = ()) -
         if name not in options():
             section = _as_text([other for other in names if other.startswith(name + ".")], name + ".")
             fields.append((part, section, section()))
-        elif options()[name] == (bool,):
+        elif bool in options()[name]:
             fields.append((part, Annotated[bool | None, tyro.conf.DisallowNone], None))
         else:
             fields.append((part, tuple[str, ...], (UNSET,)) if takes_several(name) else (part, str, UNSET))

@@ -52,8 +52,8 @@ class HyperOptions:
     learn: tuple[Hyperparameter, ...] | None = None
     """What to infer; bare, nothing. Unset: nothing with a teacher; on a file, those of lengthscale,
     variance and noise that have no value."""
-    ard: bool = False
-    """Learn one lengthscale per input."""
+    ard: bool | None = None
+    """Learn one lengthscale per input. Unset: on for a file, and off with a teacher."""
     lengthscale_prior: Prior = field(default_factory=Prior)
     variance_prior: Prior = field(default_factory=Prior)
     noise_prior: Prior = field(default_factory=Prior)

@@ -67,7 +67,10 @@ def resolve_model(config: Config) -> ModelConfig:
     if learn is None:
         learn = _learned_on_a_file(model) if on_file else ()
     noise = 0.1 if on_file or ("noise" in learn and config.data.noise == 0) else config.data.noise
+    # A table's inputs seldom matter equally. A deep kernel's network weighs them itself.
+    ard = on_file and "lengthscale" in learn and model.kind != "deep-kernel"
     defaults: dict[str, Any] = {
+        "ard": ard,
         "lengthscale": 0.5,
         "variance": 1.0,
         "noise": noise,

@@ -56,5 +56,5 @@ class Hyper(Latent):
 def hyper(config: ModelConfig, name: str, dim: int = 1) -> Hyper:
     """The hyperparameter `name` of a resolved config. Under ARD a learned lengthscale has `dim` entries."""
     learned = name in (config.learn or ())
-    shape = (dim,) if learned and config.ard and name == "lengthscale" else ()
+    shape = (dim,) if learned and config.ard and dim > 1 and name == "lengthscale" else ()
     return Hyper(name, getattr(config, name), getattr(config, f"{name}_prior") if learned else None, shape)
