@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fl.config import Config, DataConfig, InferenceConfig, ModelConfig, Prior
+    from fl.config import Config, DataConfig, DownstreamConfig, InferenceConfig, ModelConfig, Prior
     from fl.errors import InputError
     from fl.runs.compare import compare
     from fl.runs.result import Result, load
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Config",
     "DataConfig",
+    "DownstreamConfig",
     "InferenceConfig",
     "InputError",
     "ModelConfig",

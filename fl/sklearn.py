@@ -20,6 +20,7 @@ from fl.data.dataset import MAX_PROBES, Dataset, Units
 from fl.data.table.load import standard_units
 from fl.errors import InputError
 from fl.experiment import prepare
+from fl.models.flax_function import Module
 
 __all__ = ["Regressor"]
 
@@ -46,7 +47,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """Bayesian regression with a learned kernel.
 
     Each parameter is the `--model.*` or `--inference.*` flag of that name, and None is its default on a
-    table. `options` sets any other by dotted name, as in `{"model.output_bias": True}`.
+    table. `options` sets any other by dotted name, as in `{"model.output_bias": True}`. `features` is
+    a Flax module to use as the feature map.
 
     After `fit`, `config_` has every default resolved, `posterior_` holds the draws in standardised units,
     and `metrics_` has the method's diagnostics. Several targets share one kernel.
@@ -69,6 +71,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         chains: int | None = None,
         warmup: int | None = None,
         draws: int | None = None,
+        features: Module | None = None,
         standardize: bool = True,
         options: Mapping[str, Any] | None = None,
         random_state: int | np.random.RandomState | None = 0,
@@ -87,6 +90,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.chains = chains
         self.warmup = warmup
         self.draws = draws
+        self.features = features
         self.standardize = standardize
         self.options = options
         self.random_state = random_state
@@ -96,7 +100,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         x, targets = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
         if not isinstance(targets, np.ndarray):
             raise InputError("y is sparse; pass y.toarray()")
-        experiment = prepare(config, self._dataset(x, targets.astype(float).reshape(len(x), -1)))
+        dataset = self._dataset(x, targets.astype(float).reshape(len(x), -1))
+        experiment = prepare(config, dataset, self.features)
         self.posterior_ = inference.fit(experiment.method)
         self.config_, self.dataset_ = experiment.config, experiment.dataset
         self.metrics_ = dict(self.posterior_.metrics)
@@ -143,7 +148,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             seed = check_random_state(seed).randint(2**31 - 1)
         # Naming a file selects the defaults for real data. It is never opened.
         data = {"data.file": "<arrays>", "data.standardize": self.standardize}
-        return build_config(given | others | data | {"seed": int(seed)})
+        kind = {} if self.features is None else {"model.kind": "module"}
+        return build_config(kind | given | others | data | {"seed": int(seed)})
 
     def _dataset(self, x: Float[np.ndarray, "rows dim"], y: Float[np.ndarray, "rows tasks"]) -> Dataset:
         x_units, y_units = (

@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 
 import fl
 from fl.config.files import build_config
@@ -22,7 +23,7 @@ TABLE = {(kind, row[0]): cell for row in ROWS for kind, cell in zip(HEADER[1:], 
 
 BUDGETS = {"chains": 2, "warmup": 10, "draws": 10, "steps": 30, "starts": 1, "members": 2}
 BUDGETS |= {"cycle_steps": 20, "particles": 8, "tree_depth": 3}
-# Every model and every method at least once. `make test-slow` runs the other pairs.
+# Every method at least once. `make test-slow` runs the other pairs.
 QUICK = {
     ("average", "exact"),
     ("mkl", "hmc"),
@@ -39,8 +40,17 @@ QUICK = {
 }
 
 
+def features(kind):
+    return nnx.Sequential(nnx.Linear(1, 3, rngs=nnx.Rngs(0)), nnx.tanh) if kind == "module" else None
+
+
+def prepared(config):
+    return prepare(config, features=features(config.model.kind))
+
+
 def config(kind, method, learned):
-    model = {"kind": kind, "width": 3, "learn": ["lengthscale"] if learned else []}
+    model = {"kind": kind, "learn": ["lengthscale"] if learned else []}
+    model |= {} if kind == "module" else {"width": 3}
     return build_config(
         {f"model.{name}": value for name, value in model.items()}
         | {f"inference.{name}": value for name, value in (BUDGETS | {"method": method}).items()}
@@ -61,13 +71,13 @@ def test_the_table_is_complete():
 @pytest.mark.parametrize("kind", typing.get_args(ModelKind))
 @pytest.mark.parametrize("learned", [False, True])
 def test_exactly_the_pairs_outside_the_table_are_refused(kind, learned):
-    model = prepare(config(kind, "auto", learned)).method.problem.model
+    model = prepared(config(kind, "auto", learned)).method.problem.model
     for method in (method for row, method in TABLE if row == kind):
         if TABLE[kind, method] in ("yes", "learned" if learned else "fixed"):
             assert method_class(method).refusal(model) is None
         else:
             with pytest.raises(fl.InputError, match=rf"{method} cannot fit this model: \w.+; use .*hmc"):
-                prepare(config(kind, method, learned))
+                prepared(config(kind, method, learned))
 
 
 @pytest.mark.parametrize(
@@ -80,7 +90,7 @@ def test_exactly_the_pairs_outside_the_table_are_refused(kind, learned):
 )
 def test_a_pair_is_tracked_drawn_and_resumed(kind, method, store, monkeypatch):
     settings, name = config(kind, method, TABLE[kind, method] == "learned"), f"{kind}-{method}"
-    cls = method_class(method)
+    cls, where = method_class(method), {"store": store, "features": features(kind)}
     advance = cls.advance
 
     def interrupted(self, progress, *count):
@@ -91,10 +101,10 @@ def test_a_pair_is_tracked_drawn_and_resumed(kind, method, store, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(cls, "advance", interrupted)
         patch.setattr(cls, "finish", interrupted)
-        fl.run(settings, name=name, store=store)
-    result = fl.run(resume=name, store=store)
+        fl.run(settings, name=name, **where)
+    result = fl.run(resume=name, **where)
 
-    straight, loaded = fit(prepare(settings).method), fl.load(name, store=store).posterior
+    straight, loaded = fit(prepared(settings).method), fl.load(name, **where).posterior
     for posterior in (result.posterior, loaded):
         for part in ("theta", "readout", "weights"):
             jax.tree.map(np.testing.assert_array_equal, getattr(posterior, part), getattr(straight, part))

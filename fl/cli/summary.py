@@ -1,5 +1,6 @@
 """The few lines that end a training run."""
 
+import re
 import shlex
 import shutil
 import textwrap
@@ -19,12 +20,15 @@ HEADLINES = {
     "kernel/frobenius": "Frobenius error of K",
 }
 COLUMNS = {"posterior": "", "prior": "prior/", "oracle": "oracle/"}
+KERNELS = {"learned kernel": "", "prior kernel": "prior_kernel/", "true kernel": "oracle/"}
+TASKS = {"shift": "at a shift of {}", "transfer": "on a new task, {}-shot"}
 
 
 def summary(result: "Result", notes: tuple[str, ...], store: str | None) -> str:
     paragraphs = [
         [f"{result.name} (run {result.run_id})", *map(_wrapped, notes)],
         [textwrap.indent(_scores(result.metrics), "  ")],
+        _downstream(result.metrics),
         _details(result.metrics, result.config.model.learn or ()),
         [_wrapped(f"warning: {warning}") for warning in result.warnings],
         [
@@ -47,6 +51,22 @@ def _scores(metrics: dict[str, float]) -> str:
         if key in metrics
     ]
     return table([["", *columns], *rows])
+
+
+def _downstream(metrics: dict[str, float]) -> list[str]:
+    found = (re.fullmatch(r"(shift|transfer)/([^/]+)/y/log_lik", key) for key in metrics)
+    matches = sorted(filter(None, found), key=lambda match: (match[1], float(match[2])))
+    if not matches:
+        return []
+    columns = {title: who for title, who in KERNELS.items() if who + matches[0][0] in metrics}
+    rows = [
+        [
+            TASKS[match[1]].format(match[2]),
+            *(_number(metrics.get(who + match[0])) for who in columns.values()),
+        ]
+        for match in matches
+    ]
+    return [textwrap.indent(table([["held-out log-likelihood", *columns], *rows]), "  ")]
 
 
 def _details(metrics: dict[str, float], learned: tuple[str, ...]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Options of the models that combine several kernels, and of the deep kernel."""
+"""Options that only some kinds of model read: combinations of kernels, the deep kernel and modules."""
 
 from typing import Annotated, Any, Literal
 
@@ -32,6 +32,9 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "concentration": 1.0,
     },
     "deep-kernel": {"embedding_dim": 4},
+    # Inputs reach a module as they are, and a convolution treats all pixels alike.
+    "cnn": {"image": (), "frozen": False, "lengthscale": 1.0, "ard": False},
+    "module": {"frozen": False, "lengthscale": 1.0, "ard": False},
 }
 """The options that each kind of model reads, with their values when unset."""
 
@@ -56,6 +59,10 @@ class MemberOptions:
     """Of the Dirichlet weights of a mixture or mkl; 1 unless given. Less favours few members."""
     embedding_dim: Annotated[int, Field(ge=1, le=64)] | None = None
     """Outputs of a deep kernel's network; 4 unless given. With fewer it folds, and chains mix slowly."""
+    image: Annotated[tuple[Count, ...], Field(max_length=3)] | None = None
+    """The height, width and any channels of the image that a cnn's inputs make; square unless given."""
+    frozen: bool | None = None
+    """Do not learn the parameters: a cnn keeps one prior draw, and a module its own values."""
 
     def member_defaults(self: Any) -> dict[str, Any]:
         """The values of the options that this kind of model reads and the user left unset."""
@@ -73,6 +80,8 @@ class MemberOptions:
                     f"--model.{name.replace('_', '-')} does nothing in a {self.kind} model; "
                     f"leave it out, or use --model.kind {' or '.join(kinds)}"
                 )
+        if len(self.image or ()) == 1:
+            raise ValueError(f"--model.image needs a height and a width; a sequence is 1 {self.image[0]}")
         if self.beta == "normal" and self.concentration is not None:
             raise ValueError("--model.concentration belongs to --model.beta dirichlet; leave it out")
         return self

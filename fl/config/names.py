@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-ModelKind = Literal["bnn", "rff", "gp", "average", "mixture", "mkl", "deep-kernel"]
+ModelKind = Literal["bnn", "rff", "gp", "average", "mixture", "mkl", "deep-kernel", "cnn", "module"]
 
 MethodName = Literal[
     "auto",

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fl.config.data import DataConfig
+from fl.config.downstream import DownstreamConfig
 from fl.config.expression import parse, slots
 from fl.config.fields import Seed, section
 from fl.config.inference import InferenceConfig
@@ -30,7 +31,7 @@ class Seeds:
     sampler: Seed | None = None
     """The sampler or optimiser."""
     split: Seed | None = None
-    """Which rows of a table are held out."""
+    """Which rows of a table are held out, and which a new task sees."""
 
 
 @section
@@ -40,6 +41,7 @@ class Config:
     model: ModelConfig = field(default_factory=ModelConfig)
     data: DataConfig = field(default_factory=DataConfig)
     inference: InferenceConfig = field(default_factory=InferenceConfig)
+    downstream: DownstreamConfig = field(default_factory=DownstreamConfig)
     seed: Seed = 0
     """Seeds every random stream."""
     seeds: Seeds = field(default_factory=Seeds)
@@ -78,4 +80,4 @@ def resolve_model(config: Config) -> ModelConfig:
         "weight_scale": 2**0.5 if model.activation == "relu" else 1.0,
     }
     filled = {name: value for name, value in defaults.items() if getattr(model, name) is None}
-    return replace(model, learn=tuple(sorted(set(learn))), **filled, **model.member_defaults())
+    return replace(model, learn=tuple(sorted(set(learn))), **(filled | model.member_defaults()))

@@ -31,10 +31,10 @@ class ReadingOptions:
 
 @section
 class SplitOptions:
-    split: Literal["random", "group", "time"] = "random"
-    """Hold out random rows, whole groups, or the latest rows."""
+    split: Literal["random", "group", "time", "shift"] = "random"
+    """Hold out random rows, whole groups, the latest rows, or (`shift`) a column's largest values."""
     split_by: str | None = None
-    """The column of groups or of times. Without one, time is the order of the file."""
+    """The column of groups, times or values. Without one, time is the order of the file."""
     test_fraction: Annotated[float, pydantic.Field(gt=0, lt=1)] | None = None
     """The share of the rows, groups or times to hold out; a tenth unless given."""
     folds: Annotated[int, pydantic.Field(ge=2)] | None = None
@@ -53,6 +53,8 @@ class ColumnOptions:
     """The column or columns to predict, by name or number; the last unless named."""
     inputs: tuple[str, ...] = ()
     """The columns to predict from; all the others unless named."""
+    ignore: tuple[str, ...] = ()
+    """Columns that are neither inputs nor targets."""
     categorical: tuple[str, ...] = ()
     """Inputs to read as categories, whatever they look like."""
     standardize: bool = True
@@ -68,14 +70,19 @@ class TableOptions(ReadingOptions, SplitOptions, ColumnOptions):
             raise ValueError(f"{given[0]} describes a table, so it needs --data.file")
         if self.test_file is not None and (splits := self._given(SplitOptions)):
             raise ValueError(f"--data.test-file already gives the test rows; drop it or {splits[0]}")
-        if self.split == "group" and self.split_by is None:
-            raise ValueError("--data.split group needs the column of groups in --data.split-by")
+        if self.split in ("group", "shift") and self.split_by is None:
+            what = "groups" if self.split == "group" else "values"
+            raise ValueError(f"--data.split {self.split} needs the column of {what} in --data.split-by")
+        if self.ignore and self.inputs:
+            raise ValueError("--data.inputs already says which columns are used; drop it or --data.ignore")
         if self.split == "random" and self.split_by is not None:
-            raise ValueError("--data.split-by needs --data.split group or --data.split time")
+            raise ValueError("--data.split-by needs --data.split group, time or shift")
         if self.folds is not None and self.split == "time":
             raise ValueError(
                 "folds would train on the future; with --data.split time use --data.test-fraction"
             )
+        if self.folds is not None and self.split == "shift":
+            raise ValueError("random folds have no shift; with --data.split shift use --data.test-fraction")
         if self.folds is not None and self.test_fraction is not None:
             raise ValueError("--data.folds already sets the share of test rows; drop --data.test-fraction")
         if self.fold >= (self.folds or 1):

@@ -3,8 +3,7 @@
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fl.config import ModelConfig
-from fl.config.expression import factors, parse, slots
-from fl.config.teacher import HALF_INTEGERS
+from fl.config.expression import factors, parse
 from fl.errors import InputError
 from fl.models import torus
 from fl.models.base import Inputs, Model, Points
@@ -28,18 +27,11 @@ class GaussianProcess(Model):
 
 def _refuse_unread(config: ModelConfig) -> None:
     """Refuse the flags that ask for a kernel other than the one named."""
-    expression = parse(config.kernel)
-    kernels = {factor.kernel for factor in factors(expression)}
+    kernels = {factor.kernel for factor in factors(parse(config.kernel))}
     if "network" not in kernels and (config.activation, config.depth) != ("cos", 1):
         raise InputError(
             f"a gp with --model.kernel {config.kernel} has no layers; leave out --model.activation and "
             "--model.depth, or use --model.kernel network for their infinite-width limit"
-        )
-    read = any(slot.name == "smoothness" and slot.value is None for slot in slots(expression))
-    if not read and config.smoothness not in {1.5, *map(HALF_INTEGERS.get, kernels)}:
-        raise InputError(
-            f"--model.smoothness does nothing with --model.kernel {config.kernel}; "
-            "leave it out, or use --model.kernel matern"
         )
 
 

@@ -112,7 +112,7 @@ def comparison_figure(
     """The first column is the reference and the last its prior. `errors` are its Monte Carlo errors."""
     heights = 8.4, 0.9 + 0.24 * len(columns)
     figure = Figure(figsize=(max(2.25 * len(columns), 9) + 0.8, sum(heights)), dpi=150, layout="constrained")
-    above, below = figure.subfigures(2, 1, height_ratios=heights)
+    above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=heights)[:, 0]
     grid = styled(above.subplots(4, len(columns), height_ratios=(1, 1, 0.75, 0.9)))
     _grams(grid, figure, columns, dataset)
     _spectra(grid[2], columns, variance)

@@ -38,7 +38,7 @@ def _ranks(ax: Axes, evaluation: Evaluation, scale: float) -> None:
         ranks = np.arange(1, len(median) + 1)
         ax.plot(ranks, median, marker="o", markersize=3, markevery=slice(9), **LINES[who], label=who)
         if (high > low).any() and who == "prior":
-            outline = LINES[who] | {"linewidth": 0.6}
+            outline: dict = LINES[who] | {"linewidth": 0.6}
             ax.plot(ranks, np.transpose([low, high]), **outline, label=["95% of prior draws", "_"])
         elif (high > low).any():
             ax.fill_between(ranks, low, high, color=BLUE, alpha=0.2, lw=0, label="95% of posterior draws")

@@ -76,7 +76,7 @@ def _eigenvalues(ax: Axes, dataset: Dataset, evaluation: Evaluation) -> None:
 
 def _overlap(ax: Axes, dataset: Dataset, evaluation: Evaluation) -> None:
     above = np.sum(evaluation.arrays["true/eigenvalues"] > evaluation.arrays["noise_variance"])
-    ranks = np.arange(1, max(above, 1) + 1)
+    ranks = np.arange(1, max(int(above), 1) + 1)
     for who, overlap in _each(evaluation, "overlap"):
         ax.plot(ranks, overlap[ranks - 1], marker="." if above < 4 else "", **LINES[who], label=who)
     ax.set_ylim(0, 1.03)

@@ -77,13 +77,13 @@ def label(ax: Axes, title: str = "", x: str = "", y: str = "") -> None:
 
 def legend(figure: Figure, columns: int = 6) -> None:
     """One legend under the panels, where it hides no data."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for ax in figure.axes:
         handles, names = ax.get_legend_handles_labels()
         entries |= {name: handle for name, handle in zip(names, handles, strict=True) if name not in entries}
     figure.legend(
-        entries.values(),
-        entries.keys(),
+        list(entries.values()),
+        list(entries),
         loc="outside lower center",
         ncols=columns,
         frameon=False,

@@ -10,6 +10,7 @@ import pandas as pd
 from fl.config import Config
 from fl.config.files import to_toml
 from fl.data.dataset import Dataset
+from fl.data.downstream import Downstream
 from fl.inference import Posterior, Prediction
 from fl.runs import FORMAT
 from fl.runs.stored import reading, write_arrays
@@ -51,13 +52,19 @@ def write_evaluation(folder: Path, posterior: Posterior, dataset: Dataset, evalu
     table.to_csv(folder / "predictions.csv", index=False)
 
 
-def write_figures(folder: Path, posterior: Posterior, dataset: Dataset, evaluation: "Evaluation") -> None:
+def write_figures(
+    folder: Path, posterior: Posterior, dataset: Dataset, evaluation: "Evaluation", tasks: Downstream
+) -> None:
     from fl.plots import run_figures
+    from fl.plots.downstream import downstream_figure
 
     (folder / "figures").mkdir(exist_ok=True)
     for stale in (folder / "figures").glob("*.png"):
         stale.unlink()
-    for name, figure in run_figures(posterior, dataset, evaluation).items():
+    figures = run_figures(posterior, dataset, evaluation)
+    if tasks:
+        figures["downstream"] = downstream_figure(tasks, evaluation.metrics)
+    for name, figure in figures.items():
         figure.savefig(folder / "figures" / f"{name}.png", dpi=FIGURE_DPI)
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from flax import nnx
@@ -22,8 +21,10 @@ from fl.metrics.montecarlo import Batched
 from fl.models.latent import Frozen
 from fl.plots.comparison import Column, comparison_figure
 from fl.runs.result import Result, result_of
+from fl.runs.signature import Signature
 from fl.runs.store import Folder, Store, check_name
 from fl.runs.tracker import Tracker
+from fl.runs.trees import leaves_of
 
 EXACT_METHODS = ("exact", "hmc", "nuts", "smc")
 COPIED = {
@@ -74,7 +75,10 @@ def _require_same_data(run: Result, reference: Result) -> None:
 def _model_difference(run: Result, reference: Result) -> str:
     if changes := _changes(run, reference, ("model.",)):
         return changes
-    ours, theirs = (jax.tree.leaves(nnx.state(r.posterior.model, Frozen)) for r in (run, reference))
+    if run.config.model.kind == "module":
+        own, other = (Signature.of(r.posterior.model, reference.dataset.probes) for r in (run, reference))
+        return f"another module, {own.name}" if other.difference(own) else ""
+    ours, theirs = (leaves_of(nnx.state(r.posterior.model, Frozen)).values() for r in (run, reference))
     return "" if all(map(np.array_equal, ours, theirs)) else "other frozen features, from --seeds.features"
 
 
@@ -137,13 +141,21 @@ def _log(tracker: Tracker, comparison: Comparison) -> None:
     )
 
 
-def compare(reference: str, *runs: str, name: str | None = None, store: Folder = None) -> Comparison:
-    """How far each run is from `reference`, which should be exact. Each is an id, a name or "latest"."""
+def compare(
+    reference: str | Result, *runs: str | Result, name: str | None = None, store: Folder = None
+) -> Comparison:
+    """How far each run is from `reference`, which should be exact.
+
+    Each is an id, a name, "latest", or a `Result`, which is how to give a run that has a Flax module.
+    """
     if not runs:
         raise InputError("a comparison needs a reference run and at least one other")
     check_name(name)
     logs = Store(store)
-    first, *others = results = [result_of(Tracker(logs, logs.find(run))) for run in (reference, *runs)]
+    first, *others = results = [
+        run if isinstance(run, Result) else result_of(Tracker(logs, logs.find(run)))
+        for run in (reference, *runs)
+    ]
     for run in others:
         _require_same_data(run, first)
     with threadpool_limits(1):

@@ -1,7 +1,7 @@
 """What a run was asked to do, kept in its tags, and which changes a resume may make to that."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from mlflow.entities import Run
@@ -11,11 +11,15 @@ from fl.config.files import PATHS, Settings, build_config, config_hash, flag, op
 from fl.config.table import TableOptions
 from fl.config.teacher import TeacherOptions
 from fl.errors import InputError
+from fl.runs.signature import Signature
 from fl.runs.tracker import LONGEST_VALUE
 from fl.runs.trees import require_format
 
 BUDGETS = ("inference.draws", "inference.target_ess", "inference.max_draws")
 """A sampler's run can be extended by raising these. MLflow's parameters cannot change, so they are tags."""
+DOWNSTREAM = tuple(name for name in options() if name.startswith("downstream."))
+"""These leave the fit alone, so a resume may change them too."""
+CHANGEABLE = (*BUDGETS, *DOWNSTREAM)
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class Request:
     """The hashes of the data files."""
     caveats: tuple[str, ...] = ()
     """Warnings that earlier resumes gave, and that still hold."""
+    module: Signature | None = None
+    """Of the user's Flax module, if the model has one."""
 
     @classmethod
     def of(cls, run: Run) -> "Request":
@@ -37,11 +43,14 @@ class Request:
         parts = (tags[f"fl.request.{part}"] for part in range(int(tags["fl.request.parts"])))
         stored = json.loads("".join(parts))
         config = build_config(settings_of(stored["config"]))
-        return cls(config, stored["asked"], tags["fl.data_digest"], stored["files"], tuple(stored["caveats"]))
+        module = Signature(**stored["module"]) if "module" in stored else None
+        caveats = tuple(stored["caveats"])
+        return cls(config, stored["asked"], tags["fl.data_digest"], stored["files"], caveats, module)
 
     def tags(self) -> dict[str, str]:
         settings = settings_of(self.config)
         stored = {"config": settings, "asked": self.asked, "files": self.files, "caveats": self.caveats}
+        stored |= {"module": asdict(self.module)} if self.module else {}
         text = json.dumps(stored, separators=(",", ":"))
         parts = [text[start : start + LONGEST_VALUE] for start in range(0, len(text), LONGEST_VALUE)]
         return {
@@ -49,7 +58,7 @@ class Request:
             "fl.request.parts": str(len(parts)),
             "fl.config_hash": config_hash(self.config),
             "fl.data_digest": self.digest,
-            **{name: _text(settings[name]) for name in BUDGETS if settings[name] is not None},
+            **{name: _text(settings[name]) for name in CHANGEABLE if settings[name] is not None},
         }
 
     def params(self) -> dict[str, str]:
@@ -57,8 +66,9 @@ class Request:
         settings, defaults = settings_of(self.config), settings_of(Config())
         unused = TableOptions if self.config.data.file is None else TeacherOptions
         idle = {key for name in options(unused) if settings[key := f"data.{name}"] == defaults[key]}
-        shown = (name for name in settings if name not in {*idle, *BUDGETS} and settings[name] is not None)
-        return {name: _text(settings[name]) for name in shown}
+        shown = (name for name in settings if name not in {*idle, *CHANGEABLE} and settings[name] is not None)
+        module = {"model.module": self.module.name} if self.module else {}
+        return {name: _text(settings[name]) for name in shown} | module
 
     def amended(self, given: Config | Settings) -> tuple[Config, Settings]:
         """The config that a resume asks for, and its budgets as given. A whole `Config` replaces this one."""
@@ -77,7 +87,10 @@ class Request:
     def refuse_changes(self, config: Config, extendable: bool = True) -> None:
         """A data file may have moved, since its content is checked by the digest."""
         old, new = settings_of(self.config), settings_of(config)
-        free = [*(BUDGETS if extendable else ()), *(name for name in PATHS if old[name] and new[name])]
+        free = [
+            *(CHANGEABLE if extendable else DOWNSTREAM),
+            *(name for name in PATHS if old[name] and new[name]),
+        ]
         changes = [
             f"{flag(name)} ({_text(old[name]) or 'none'} in the run, now {_text(new[name]) or 'none'})"
             for name in old

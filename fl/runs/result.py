@@ -1,5 +1,7 @@
 """A finished run, in memory."""
 
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,15 +11,19 @@ import pandas as pd
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from fl.backend import cache_compilation
+from fl.backend import cache_compilation, key_from
 from fl.config import Config
-from fl.config.files import config_hash
+from fl.config.files import build_config, config_hash, settings_of
 from fl.data.dataset import Dataset
+from fl.data.downstream import load_downstream
 from fl.draws import to_arviz
 from fl.errors import InputError
 from fl.inference import Posterior, Prediction
 from fl.inference.posterior import BLOCK
 from fl.memory import require_memory
+from fl.metrics.downstream import downstream_metrics, learned_blocks, noise_of
+from fl.models import build_model
+from fl.models.flax_function import Module
 from fl.runs.artifacts import OUTCOME, read_outcome
 from fl.runs.request import Request
 from fl.runs.store import Folder, Store
@@ -50,6 +56,38 @@ class Result:
         require_memory(held * len(rows) * len(points), "this Gram matrix", "ask for fewer rows at a time")
         return self.posterior.gram(rows, points)
 
+    def transfer(self, x: ArrayLike, y: ArrayLike, at: ArrayLike) -> Prediction:
+        """Fit a new task's rows (x, y) with the mean kernel, frozen, and predict it at `at`.
+
+        y is taken as it is, so put it on the scale of the model's targets. The prediction is on that scale.
+        """
+        rows, points = self._inputs(x), self._inputs(at)
+        try:
+            targets = np.asarray(y, float)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"y is not an array of numbers: {error}") from error
+        if targets.ndim not in (1, 2) or len(targets) != len(rows) or not np.isfinite(targets).all():
+            raise InputError(f"y needs a finite number, or a row of them, for each of the {len(rows)} rows")
+        held = 2 * min(len(self.posterior), BLOCK)
+        require_memory(held * len(rows) * (len(rows) + len(points)), "this transfer", "give fewer rows")
+        kernel = learned_blocks(self.posterior, rows, points)
+        smoother = kernel.smoother(noise_of(self.posterior, self.dataset))
+        return smoother.predict(targets if targets.ndim == 2 else targets[:, None])
+
+    def downstream(
+        self, *, shifts: Sequence[float] = (), shots: Sequence[int] = (), target: str | Sequence[str] = ()
+    ) -> dict[str, float]:
+        """The metrics that these `--downstream` options would log. Nothing is logged here."""
+        given = settings_of({"downstream": {"shifts": shifts, "shots": shots, "target": target}})
+        config = build_config(settings_of(self.config) | given)
+        if not (tasks := load_downstream(config, self.dataset)):
+            raise InputError("there is no downstream task to try; give shifts or shots")
+        key = key_from(config.stream("sampler").spawn(1)[0])
+        metrics, doubts = downstream_metrics(self.posterior, self.dataset, tasks, key)
+        for doubt in doubts:
+            warnings.warn(doubt, stacklevel=2)
+        return metrics
+
     def to_arviz(self, weights: bool = False) -> Any:
         """The draws in ArviZ's container; with `weights`, the hidden weights too."""
         return to_arviz(self.posterior, self.dataset, weights)
@@ -78,14 +116,17 @@ class Result:
         return self.dataset.x_units.to_model(rows)
 
 
-def load(run: str, *, store: Folder = None) -> Result:
-    """A finished run, by id, by name or as "latest". Its data file is not needed."""
+def load(run: str, *, store: Folder = None, features: Module | None = None) -> Result:
+    """A finished run, by id, by name or as "latest". Its data file is not needed, but any Flax module is."""
     runs = Store(store)
-    return result_of(Tracker(runs, runs.find(run)))
+    return result_of(Tracker(runs, runs.find(run)), features)
 
 
-def result_of(tracker: Tracker) -> Result:
-    config, info, folder = Request.of(tracker.run).config, tracker.run.info, tracker.artifacts
+def result_of(tracker: Tracker, features: Module | None = None) -> Result:
+    request, info, folder = Request.of(tracker.run), tracker.run.info, tracker.artifacts
+    config = request.config
+    if request.module:
+        request.module.require_given(features)
     if info.status != "FINISHED":
         raise InputError(
             f"run {info.run_name!r} is {info.status}, not finished; "
@@ -97,6 +138,10 @@ def result_of(tracker: Tracker) -> Result:
     ):
         tracker.download(last=OUTCOME)
     outcome = read_outcome(folder)
-    dataset, posterior = read_dataset(folder, config), read_posterior(folder, config)
-    metrics, warnings = outcome["metrics"], tuple(outcome["warnings"])
-    return Result(info.run_id, info.run_name, config, dataset, posterior, metrics, warnings, folder)
+    dataset = read_dataset(folder, config)
+    model = build_model(config.model, len(dataset.inputs), config.stream("features"), features)
+    if request.module:
+        request.module.require_same(model, dataset.probes)
+    posterior = read_posterior(folder, model)
+    metrics, doubts = outcome["metrics"], tuple(outcome["warnings"])
+    return Result(info.run_id, info.run_name, config, dataset, posterior, metrics, doubts, folder)

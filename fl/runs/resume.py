@@ -9,6 +9,7 @@ from fl.errors import InputError
 from fl.experiment import Experiment, prepare
 from fl.inference import Method, Progress
 from fl.inference.sampler import Sampler
+from fl.models.flax_function import Module
 from fl.runs import checkpoints
 from fl.runs.checkpoints import Cost
 from fl.runs.provenance import numerics
@@ -26,14 +27,21 @@ class Job(NamedTuple):
     cost: Cost = Cost()
 
 
-def continuation(tracker: Tracker, given: Config | Settings) -> Job | None:
+def continuation(tracker: Tracker, given: Config | Settings, features: Module | None) -> Job | None:
     """None if the run has finished and nothing more is asked of it."""
     old, finished = Request.of(tracker.run), tracker.run.info.status == "FINISHED"
     config, asked = old.amended(given)
-    experiment = _on_same_data(prepare(with_absolute_paths(config)), old, tracker)
+    if old.module:
+        old.module.require_given(features)
+    experiment = _on_same_data(prepare(with_absolute_paths(config), None, features), old, tracker, features)
     config, method = experiment.config, experiment.method
+    if old.module:
+        old.module.require_same(method.problem.model, experiment.dataset.probes)
     old.refuse_changes(config, extendable=isinstance(method, Sampler))
-    if finished and budgets_of(config) == budgets_of(old.config):
+    if finished and (budgets_of(config), config.downstream) == (
+        budgets_of(old.config),
+        old.config.downstream,
+    ):
         return None
     caveats = tuple(dict.fromkeys((*old.caveats, *_changes_of_numerics(tracker.run.data.tags))))
     request = replace(old, config=config, asked=asked, digest=experiment.dataset.digest(), caveats=caveats)
@@ -44,14 +52,16 @@ def continuation(tracker: Tracker, given: Config | Settings) -> Job | None:
     return Job(request, experiment)
 
 
-def _on_same_data(experiment: Experiment, request: Request, tracker: Tracker) -> Experiment:
+def _on_same_data(
+    experiment: Experiment, request: Request, tracker: Tracker, features: Module | None
+) -> Experiment:
     config = experiment.config
     if experiment.dataset.digest() == request.digest:
         return experiment
     if config.data.file is None:
         # Other libraries may round a teacher's draw differently, so the run keeps the rows it began with.
         stored = (tracker.artifacts / DATASET).exists()
-        return prepare(config, read_dataset(tracker.artifacts, config)) if stored else experiment
+        return prepare(config, read_dataset(tracker.artifacts, config), features) if stored else experiment
     settings, hashes = settings_of(config), experiment.dataset.source["sha256"]
     keys = {name: name.removeprefix("data.") for name in PATHS}
     changed = [name for name, key in keys.items() if hashes.get(key) != request.files.get(key)] or PATHS[:1]

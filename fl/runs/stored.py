@@ -16,7 +16,7 @@ from fl.data import teacher_kernel
 from fl.data.dataset import Dataset, Truth, Units
 from fl.errors import InputError
 from fl.inference import Posterior
-from fl.models import build_model
+from fl.models import Model
 from fl.runs import FORMAT
 from fl.runs.trees import Arrays, leaves_of, require_format, with_leaves
 
@@ -60,10 +60,9 @@ def write_posterior(folder: Path, posterior: Posterior, y_units: Units) -> None:
     _write(folder / POSTERIOR, _fields(posterior) | {"model": leaves_of(posterior.model), "monitors": own})
 
 
-def read_posterior(folder: Path, config: Config) -> Posterior:
+def read_posterior(folder: Path, template: Model) -> Posterior:
+    """Only the structure of `template` is used: every array in it is replaced by the stored one."""
     fields = _read(folder / POSTERIOR)
-    # Only the structure of this model is used: every array in it is replaced by the stored one.
-    template = build_model(config.model, fields["x"].shape[1], config.stream("features"))
     model = with_leaves(template, fields["model"], "the model")
     shared = _arrays(folder / MONITORS) if fields["monitors"] else {}
     monitors = {name: shared[name] if own is None else own for name, own in fields["monitors"].items()}

@@ -3,24 +3,28 @@
 import os
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fl.backend import key_from
 from fl.config import Config
-from fl.config.files import build_config, config_hash, settings_of, with_absolute_paths
+from fl.config.files import Settings, build_config, config_hash, settings_of, with_absolute_paths
 from fl.errors import InputError
 from fl.experiment import prepare
 from fl.inference import Posterior, checked, run_method
 from fl.metrics import evaluate
+from fl.metrics.downstream import downstream_metrics
+from fl.models.flax_function import Module
 from fl.runs import artifacts
 from fl.runs.bar import Bar
 from fl.runs.checkpoints import Cost
 from fl.runs.provenance import origin
-from fl.runs.request import BUDGETS, Request, budgets_of
+from fl.runs.request import CHANGEABLE, Request, budgets_of
 from fl.runs.result import Result, result_of
 from fl.runs.resume import Job, continuation
 from fl.runs.signals import Signals
+from fl.runs.signature import Signature
 from fl.runs.store import Folder, Store, check_name, fresh_name
 from fl.runs.stored import write_dataset, write_posterior
 from fl.runs.tracker import Tracker
@@ -34,17 +38,20 @@ def run(
     store: Folder = None,
     resume: str | None = None,
     progress: bool = True,
+    features: Module | None = None,
 ) -> Result:
     """Fit a model and log the run.
 
     `config` is a `Config`, a TOML file, or a mapping such as {"model.width": 8}. `resume` continues the run
     with that id or name, or "latest"; `config` may then raise its draws. `progress` reports to a terminal.
+    `features` is a Flax module to use as the feature map; give it again to resume or load the run.
     """
     given = config if isinstance(config, Config) else settings_of({} if config is None else config)
+    given = given if features is None else _of_a_module(given)
     runs = Store(store)
     if resume is None:
         check_name(name)
-        job = _new_job(given if isinstance(given, Config) else build_config(given))
+        job = _new_job(given if isinstance(given, Config) else build_config(given), features)
         tracker = runs.start("train", name or _default_name(job.request.config), job.request.tags())
         with tracker.exclusive():
             return _carry_out(job, tracker, progress)
@@ -55,17 +62,25 @@ def run(
         )
     with tracker.exclusive():
         tracker.refresh()
-        remaining = continuation(tracker, given)
-        return _carry_out(remaining, tracker, progress) if remaining else result_of(tracker)
+        remaining = continuation(tracker, given, features)
+        return _carry_out(remaining, tracker, progress) if remaining else result_of(tracker, features)
 
 
-def _new_job(config: Config) -> Job:
-    experiment = prepare(with_absolute_paths(config))
-    dataset = experiment.dataset
-    request = Request(
-        experiment.config, budgets_of(config), dataset.digest(), dataset.source.get("sha256", {})
+def _of_a_module(given: Config | Settings) -> Config | Settings:
+    """With `module` as the default kind of model."""
+    if not isinstance(given, Config):
+        return {"model.kind": "module"} | given
+    unset = given.model.kind == Config().model.kind
+    return replace(given, model=replace(given.model, kind="module")) if unset else given
+
+
+def _new_job(config: Config, features: Module | None) -> Job:
+    experiment = prepare(with_absolute_paths(config), None, features)
+    dataset, files = experiment.dataset, experiment.dataset.source.get("sha256", {})
+    module = None if features is None else Signature.of(experiment.method.problem.model, dataset.probes)
+    return Job(
+        Request(experiment.config, budgets_of(config), dataset.digest(), files, (), module), experiment
     )
-    return Job(request, experiment)
 
 
 def _default_name(config: Config) -> str:
@@ -88,9 +103,16 @@ def _carry_out(job: Job, tracker: Tracker, show: bool) -> Result:
             _close_books(tracker, result, progress.step)
             return result
     except BaseException as error:
-        where = [] if tracker.store.root == Path.cwd() else ["--store", str(tracker.store.root)]
-        error.add_note("To continue: " + shlex.join(["fl", "train", "--resume", tracker.run_id, *where]))
+        error.add_note(f"To continue: {_resuming(job.request, tracker)}")
         raise
+
+
+def _resuming(request: Request, tracker: Tracker) -> str:
+    store = [] if tracker.store.root == Path.cwd() else [str(tracker.store.root)]
+    if request.module:
+        where = "".join(f", store={folder!r}" for folder in store)
+        return f"fl.run(resume={tracker.run_id!r}, features=module{where})"
+    return shlex.join(["fl", "train", "--resume", tracker.run_id, *(store and ["--store", *store])])
 
 
 def _open_books(job: Job, tracker: Tracker) -> None:
@@ -99,7 +121,7 @@ def _open_books(job: Job, tracker: Tracker) -> None:
     params = {name: value for name, value in job.request.params().items() if name not in logged}
     notes = {"notes": " ".join(dataset.notes)} if dataset.notes else {}
     tracker.log(params=params, tags=tags | notes | origin())
-    tracker.delete_tags(["converged", "warnings", *(name for name in BUDGETS if name not in tags)])
+    tracker.delete_tags(["converged", "warnings", *(name for name in CHANGEABLE if name not in tags)])
     artifacts.write_config(tracker.artifacts, job.request.config)
     write_dataset(tracker.artifacts, dataset)
 
@@ -109,12 +131,15 @@ def _write_result(job: Job, tracker: Tracker, posterior: Posterior, cost: Cost, 
     (folder / artifacts.OUTCOME).unlink(missing_ok=True)
     write_posterior(folder, posterior, dataset.y_units)
     bar.say("measuring")
-    evaluation = evaluate(posterior, dataset, key_from(config.stream("sampler").spawn(1)[0]))
+    key, tasks = key_from(config.stream("sampler").spawn(1)[0]), job.experiment.downstream
+    evaluation = evaluate(posterior, dataset, key)
+    downstream, doubts = downstream_metrics(posterior, dataset, tasks, key)
+    evaluation = replace(evaluation, metrics=evaluation.metrics | downstream)
     artifacts.write_evaluation(folder, posterior, dataset, evaluation)
-    warnings = (*posterior.warnings, *evaluation.warnings, *job.request.caveats)
+    warnings = (*posterior.warnings, *evaluation.warnings, *doubts, *job.request.caveats)
     bar.say("drawing")
     try:
-        artifacts.write_figures(folder, posterior, dataset, evaluation)
+        artifacts.write_figures(folder, posterior, dataset, evaluation, tasks)
     except (ValueError, ArithmeticError) as error:
         warnings += (f"The figures could not be drawn, but the numbers stand: {error}",)
     metrics = evaluation.metrics | {f"cost/{name}": value for name, value in cost._asdict().items()}

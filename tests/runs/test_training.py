@@ -162,7 +162,7 @@ def test_monitors_hold_f_in_the_users_units(done, tmp_path):
     np.testing.assert_allclose(
         np.load(tmp_path / "monitors.npz")["f"], 100 + 3 * done.posterior.monitors["f"]
     )
-    assert_same(stored.read_posterior(tmp_path, done.config), done.posterior)
+    assert_same(stored.read_posterior(tmp_path, done.posterior.model), done.posterior)
 
 
 def test_signals_at_the_worst_moments_change_no_draw(done, store, sampled):
@@ -348,7 +348,7 @@ def test_every_method_survives_its_checkpoints_and_files(case, tmp_path):
     stored.write_dataset(tmp_path, experiment.dataset)
     stored.write_posterior(tmp_path, expected, experiment.dataset.y_units)
     assert_same(stored.read_dataset(tmp_path, config), experiment.dataset)
-    assert_same(stored.read_posterior(tmp_path, config), expected)
+    assert_same(stored.read_posterior(tmp_path, again.method.problem.model), expected)
     if "inference.draws" in case:
         longer = prepare(build_config(settings_of(config) | {"inference.draws": 12})).method
         extended = fit(longer, checkpoints.restore(folders[-1], longer)[0])

@@ -15,7 +15,7 @@ from fl.data.table.columns import Column, Reader
 from fl.data.table.encoding import Encoded, encode, encode_like
 from fl.data.table.files import read_table, refuse_idle_options
 from fl.data.table.roles import choose, describe, places
-from fl.data.table.splits import held_out
+from fl.data.table.splits import NOUNS, ORDERED, held_out
 from fl.errors import InputError
 
 
@@ -27,7 +27,7 @@ def load_table(config: Config) -> Dataset:
     reader, inputs, targets, left_out = choose(table, options)
     columns = [*inputs.values(), *targets.values()]
     width = None if any(table.header) else len(table.present)
-    if options.date_format not in (None, "none") and options.split != "time":
+    if options.date_format not in (None, "none") and options.split not in ORDERED:
         _require_dates(columns, options)
 
     train = test = encode(reader, inputs | targets)
@@ -122,11 +122,10 @@ def _split_keys(reader: Reader, rows: np.ndarray, options: TableOptions) -> np.n
     table = reader.table
     place = places(table, [options.split_by], "--data.split-by")[0]
     present = reader.present(place, frozenset() if options.split == "group" else cells.NO_NUMBER)
+    noun = NOUNS[options.split].removesuffix("s")
     for row in rows:
         if row not in present:
-            raise InputError(
-                f"{table.at(row, place)} gives no {options.split}; mend it, or {table.skipping(row)}"
-            )
+            raise InputError(f"{table.at(row, place)} gives no {noun}; mend it, or {table.skipping(row)}")
     if options.split == "group":
         return np.array([label(present[row]) for row in rows])
     reader = Reader(table, options, [place])
@@ -134,5 +133,7 @@ def _split_keys(reader: Reader, rows: np.ndarray, options: TableOptions) -> np.n
     is_time = any(cells.resembles_number(cell) or cells.resembles_date(cell) for cell in values[:100])
     column = describe(reader, place) if is_time or options.date_format else None
     if column is None or column.kind == "category":
-        raise InputError(f"--data.split-by {shown(table.name(place))} holds no times; name numbers or dates")
+        raise InputError(
+            f"--data.split-by {shown(table.name(place))} holds no {noun}s; name numbers or dates"
+        )
     return reader.encode(place, column)[rows, 0]

@@ -34,7 +34,8 @@ def places(table: Table, names: Sequence[str], flag: str) -> list[int]:
 
 def choose(table: Table, options: TableOptions) -> tuple[Reader, Columns, Columns, list[str]]:
     """A reader of the table, its inputs, its targets, and notes on the columns left out."""
-    last = table.present[-1:]
+    ignored = places(table, options.ignore, "--data.ignore")
+    last = [place for place in table.present if place not in ignored][-1:]
     if len(table.arrays) > 1:
         last = [*table.arrays.values()][-1]
     targets = places(table, options.target, "--data.target") or last
@@ -46,11 +47,13 @@ def choose(table: Table, options: TableOptions) -> tuple[Reader, Columns, Column
             f"{shown(table.name(min(both)))} is both an input and the target; "
             "take it out of --data.inputs or name another --data.target"
         )
-    candidates = named or [place for place in table.present if place not in targets + groups]
+    if not targets or set(ignored) & set(targets):
+        raise InputError("--data.ignore names the target; take it out, or name another --data.target")
+    candidates = named or [place for place in table.present if place not in targets + groups + ignored]
     if stray := set(forced) - set(candidates):
         raise InputError(f"--data.categorical names {shown(table.name(min(stray)))}, which is not an input")
     reader = Reader(table, options, [place for place in candidates + targets if place not in forced])
-    outputs = {place: _target(reader, place) for place in targets}
+    outputs = {place: describe_target(reader, place) for place in targets}
     inputs, notes = {}, []
     for place in candidates:
         reason = None if named or place in forced else _reason_to_leave_out(reader, place, targets)
@@ -101,15 +104,15 @@ def describe(reader: Reader, place: int, categorical: bool = False) -> Column:
     return Column(name, "category", levels=levels)
 
 
-def _target(reader: Reader, place: int) -> Column:
+def describe_target(reader: Reader, place: int, flag: str = "--data.target") -> Column:
     table, values = reader.table, list(reader.present(place).values())
     name = shown(table.name(place))
     if not values:
-        raise InputError(f"{table.path} has no usable rows: the target {name} is empty; see --data.target")
+        raise InputError(f"{table.path} has no usable rows: the target {name} is empty; see {flag}")
     if not _mostly(cells.resembles_number, values):
         raise InputError(
             f"{table.path}: the target {name} holds the likes of {shown(values[-1])}, not numbers; "
-            f"give --data.target one of {cells.listed(map(table.name, table.present))}"
+            f"give {flag} one of {cells.listed(map(table.name, table.present))}"
         )
     return Column(table.name(place))
 

@@ -7,6 +7,8 @@ from fl.config.table import SplitOptions
 from fl.errors import InputError
 
 TEST_FRACTION = 0.1
+NOUNS = {"group": "groups", "time": "times", "shift": "values"}
+ORDERED = {"time": "the last", "shift": "the largest"}
 
 
 def held_out(
@@ -15,15 +17,13 @@ def held_out(
     """The test rows, and a phrase for them. Rows with equal keys stay together; time runs with the keys."""
     values, member = np.unique(keys, return_inverse=True)
     count = len(values)
-    noun = {"random": "rows", "group": "groups", "time": "times" if options.split_by else "rows"}[
-        options.split
-    ]
+    noun = NOUNS[options.split] if options.split_by else "rows"
     if count < (options.folds or 2):
         remedy = "lower --data.folds" if options.folds else "give test rows with --data.test-file"
         raise InputError(f"there are too few usable {noun} ({count}) to hold some out; {remedy}")
     order = (
         np.arange(count)[::-1]
-        if options.split == "time"
+        if options.split in ORDERED
         else np.random.default_rng(stream).permutation(count)
     )
     if options.folds:
@@ -31,5 +31,5 @@ def held_out(
         phrase = f"fold {options.fold} of {options.folds} random folds of the {noun}"
     else:
         chosen = order[: np.clip(round(count * (options.test_fraction or TEST_FRACTION)), 1, count - 1)]
-        phrase = f"{'the last' if options.split == 'time' else 'a random'} {len(chosen)} of {count} {noun}"
+        phrase = f"{ORDERED.get(options.split, 'a random')} {len(chosen)} of {count} {noun}"
     return np.isin(member, chosen), phrase

@@ -1,0 +1,110 @@
+"""The learned kernel on shifted inputs and on new tasks, beside the prior's and the teacher's."""
+
+import numpy as np
+from jaxtyping import PRNGKeyArray
+from threadpoolctl import threadpool_limits
+
+from fl.data.dataset import Dataset
+from fl.data.downstream import Downstream, FewShot
+from fl.inference import Posterior, Prediction
+from fl.metrics.evaluation import prior_of
+from fl.metrics.grams import without_rows
+from fl.metrics.limit import prior_mean_kernel
+from fl.metrics.predictive import predict, scores
+from fl.metrics.transfer import Blocks, Points, Rows, few_shot_scores
+
+LEARNED, PRIOR_KERNEL, ORACLE = "", "prior_kernel/", "oracle/"
+"""The prefixes. `prior/` would mean no data at all, as it does in every other metric."""
+MOST_ROWS = 2048
+"""For the GPs that stand beside a fit under shift."""
+MOST_POINTS = 2048
+"""Per call of their kernels."""
+SCORES = ("f/error", "y/rmse", "y/log_lik", "y/coverage95")
+
+
+def group(task: str, amount: int | float) -> str:
+    """The part of a metric's name that says which shift or how many shots. MLflow allows no plus sign."""
+    return f"{task}/{str(amount).removesuffix('.0').replace('+', '')}/"
+
+
+def noise_of(posterior: Posterior, dataset: Dataset) -> float:
+    """The noise sd that every frozen kernel is given: the teacher's, or else the one that was learned."""
+    if dataset.truth:
+        return dataset.truth.noise
+    noises = without_rows(posterior).hyperparameters()[posterior.model.noise.name]
+    return float(np.sqrt(posterior.weights @ noises**2))
+
+
+def learned_blocks(posterior: Posterior, x: Rows, at: Points) -> Blocks:
+    return Blocks.of_draws(posterior, x, at).plus(float(posterior.model.output_bias))
+
+
+def _references(before: Posterior, dataset: Dataset, x: Rows, at: Points) -> dict[str, Blocks]:
+    limit = prior_mean_kernel(before.model)
+    prior = Blocks.of_draws(before, x, at) if limit is None else Blocks.of_kernel(limit, x, at)
+    oracle = {ORACLE: Blocks.of_kernel(dataset.truth.kernel, x, at)} if dataset.truth else {}
+    return {PRIOR_KERNEL: prior.plus(float(before.model.output_bias)), **oracle}
+
+
+def _transfer(posterior: Posterior, before: Posterior, dataset: Dataset, task: FewShot) -> dict[str, float]:
+    kernels = {LEARNED: learned_blocks(posterior, task.pool, task.test)}
+    kernels |= _references(before, dataset, task.pool, task.test)
+    noise = noise_of(posterior, dataset)
+    metrics: dict[str, float] = {}
+    for shots in task.shots:
+        found = {
+            who: few_shot_scores(task, shots, k, noise, kernels.get(ORACLE)) for who, k in kernels.items()
+        }
+        for who in (LEARNED, PRIOR_KERNEL) if ORACLE in found else ():
+            # The oracle's residual is independent of the rows, so the excess is E(m − m₀)².
+            found[who]["f/kernel_error"] = max(found[who]["f/error"] - found[ORACLE]["f/error"], 0.0)
+        metrics |= _named(group("transfer", shots), found)
+    return metrics
+
+
+def _reference_predictions(before: Posterior, rows: Dataset) -> dict[str, Prediction]:
+    """Of the GPs with the prior's kernel and with the teacher's."""
+    assert rows.truth is not None
+    parts = [
+        _references(before, rows, rows.x_train, rows.x_test[start : start + MOST_POINTS])
+        for start in range(0, len(rows.x_test), MOST_POINTS)
+    ]
+    predictions = {}
+    for who in parts[0]:
+        grams, crosses, variances = zip(*(part[who] for part in parts), strict=True)
+        kernel = Blocks(grams[0], np.hstack(crosses), np.hstack(variances))
+        predictions[who] = kernel.smoother(rows.truth.noise).predict(rows.y_train)
+    return predictions
+
+
+def _shift(posterior: Posterior, before: Posterior, shift: float, rows: Dataset) -> dict[str, float]:
+    predictions = {LEARNED: predict(posterior, rows, rows.x_test)}
+    if len(rows.x_train) <= MOST_ROWS:
+        predictions |= _reference_predictions(before, rows)
+    found = {
+        who: {name: value for name, value in scores(prediction, rows).items() if name in SCORES}
+        for who, prediction in predictions.items()
+    }
+    for who in (LEARNED, PRIOR_KERNEL) if ORACLE in found else ():
+        found[who]["f/kernel_error"] = float(np.mean((predictions[who].mean - predictions[ORACLE].mean) ** 2))
+    return _named(group("shift", shift), found)
+
+
+def _named(task: str, found: dict[str, dict[str, float]]) -> dict[str, float]:
+    return {who + task + name: value for who, each in found.items() for name, value in each.items()}
+
+
+def downstream_metrics(
+    posterior: Posterior, dataset: Dataset, tasks: Downstream, key: PRNGKeyArray
+) -> tuple[dict[str, float], tuple[str, ...]]:
+    """Finite metrics, and warnings. `key` draws from the prior."""
+    if not tasks:
+        return {}, ()
+    with threadpool_limits(1), np.errstate(divide="ignore", invalid="ignore"):
+        before = prior_of(posterior, dataset, key)
+        metrics = _transfer(posterior, before, dataset, tasks.few_shot) if tasks.few_shot else {}
+        for shift, rows in tasks.shifted.items():
+            metrics |= _shift(posterior, before, shift, rows)
+    too_many = f"The prior's and the true kernel are not tried under shift on over {MOST_ROWS:,} rows."
+    warnings = (too_many,) if tasks.shifted and len(dataset.x_train) > MOST_ROWS else ()
+    return {name: value for name, value in sorted(metrics.items()) if np.isfinite(value)}, warnings

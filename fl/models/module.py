@@ -1,0 +1,163 @@
+"""Any Flax module g as the feature map: Φ = √(variance/M)·g(x/l), where M counts a row's outputs.
+
+Its parameters are independent normals. Flax puts a layer's outputs on the last axis of its matrix, so the
+other axes make the fan-in.
+
+    a matrix or filter bank            N(0, σ_w²/fan-in)
+    one named `scale`, as in a norm    N(1, σ_b²)
+    one named `bias`, and any other    N(0, σ_b²)
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from fl.config import ModelConfig
+from fl.errors import InputError
+from fl.memory import require_memory
+from fl.models.base import FeatureModel, Inputs
+from fl.models.flax_function import take_apart
+from fl.models.latent import Frozen, Latent, hyper
+from fl.models.members import option
+
+CHECKED_ROWS = 8
+LAYER_OPTIONS = ("width", "depth", "activation", "kernel")
+
+
+class Parameter(Latent):
+    """centre + sd × a standard normal, which is what θ holds. Call it for its value."""
+
+    def __init__(self, config: ModelConfig, path: str, white: Array, learned: bool) -> None:
+        super().__init__(white, learned)
+        name = path.rpartition(".")[2]
+        if white.ndim > 1 and name not in ("bias", "scale"):
+            sd = option(config, "weight_scale") / math.prod(white.shape[:-1]) ** 0.5
+        else:
+            sd = config.bias_scale
+        self.centre, self.sd = float(name == "scale"), Frozen(jnp.asarray(np.asarray(sd, float)))
+
+    def __call__(self) -> Array:
+        return self.centre + self.sd.get_value() * self.value
+
+
+class Given(Latent):
+    """An array of the module, kept at its value."""
+
+    def __init__(self, value: Array) -> None:
+        super().__init__(value, learned=False)
+
+    def __call__(self) -> Array:
+        return self.value
+
+
+@contextlib.contextmanager
+def _trying(name: str, dim: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # A user's code may raise anything.
+        cause = f"{type(error).__name__}: {next(iter(str(error).splitlines()), '')}"
+        raise InputError(
+            f"the module {name} fails on an array of shape (rows, {dim}), with {cause}"
+        ) from error
+
+
+class ModuleModel(FeatureModel):
+    def __init__(
+        self, config: ModelConfig, dim: int, key: PRNGKeyArray, module: object, redraw: bool
+    ) -> None:
+        """Unless `redraw`, frozen parameters keep the module's own values."""
+        super().__init__(config)
+        self.lengthscale, self.variance = hyper(config, "lengthscale", dim), hyper(config, "variance")
+        self.name = type(module).__name__
+        with _trying(self.name, dim):
+            self.function, given, others = take_apart(module, dim, key)
+        require_memory(16 * sum(value.size for value in given.values()), "the parameters", "use fewer")
+        parameters: dict[str, Latent] = {}
+        for index, (path, value) in enumerate(given.items()):
+            if redraw and jnp.issubdtype(value.dtype, jnp.floating):
+                white = jax.random.normal(jax.random.fold_in(key, index), value.shape)
+                parameters[path] = Parameter(config, path, white, learned=not config.frozen)
+            else:
+                parameters[path] = Given(value)
+        self.paths, self.module = tuple(parameters), nnx.data(parameters)
+        self.others = nnx.List(map(Given, others))
+        with _trying(self.name, dim):
+            small, large = (self._trace(rows, dim) for rows in (2, 3))
+        self.outputs, self.floats_per_row = small[0], large[1] - small[1]
+
+    def _trace(self, rows: int, dim: int) -> tuple[int, int]:
+        """A row's outputs, and how many numbers the module computes on the way."""
+        program, out = jax.make_jaxpr(ModuleModel._apply, return_shape=True)(
+            self, jax.ShapeDtypeStruct((rows, dim), float)
+        )
+        shape = getattr(out, "shape", None)
+        if not shape or shape[0] != rows or 0 in shape:
+            found = f"a {type(out).__name__}" if shape is None else f"the shape {shape}"
+            raise InputError(
+                f"the module {self.name} returns {found} for {rows} rows; "
+                "it must return one array, of shape (rows, features)"
+            )
+        sizes = (getattr(value.aval, "size", 0) for step in program.eqns for value in step.outvars)
+        return math.prod(shape[1:]), sum(sizes)
+
+    def _apply(self, x: Inputs) -> object:
+        parameters = [self.module[path]() for path in self.paths]
+        return self.function(parameters, [other() for other in self.others], x)
+
+    def features(self, x: Inputs) -> Float[Array, "rows width"]:
+        if not len(x):  # Many a module cannot reshape an empty batch.
+            return jnp.zeros((0, self.outputs))
+        out = jnp.asarray(self._apply(x / jnp.atleast_1d(self.lengthscale())[None, :]), float)
+        return jnp.sqrt(self.variance() / self.outputs) * out.reshape(len(x), self.outputs)
+
+    def width(self) -> int:
+        return self.outputs
+
+    def working_floats(self, rows: int) -> int:
+        return super().working_floats(rows) + 2 * rows * self.floats_per_row
+
+    def check_rows(self, x: np.ndarray, y: np.ndarray) -> None:
+        if len(x) < 2:
+            return
+        rows = x[:CHECKED_ROWS]
+        # This batch has the first row in another place, and in other company.
+        moved = rows[[-1] * (len(rows) - 1) + [0]]
+        here, there = (np.asarray(features_at(self, batch)) for batch in (rows, moved))
+        if not np.isfinite(here).all():
+            raise InputError(
+                f"the module {self.name} gives features that are not finite at the training rows"
+            )
+        if np.abs(here[0] - there[-1]).max() > 1e-4 * np.abs(here).max():
+            raise InputError(
+                f"the module {self.name} gives a row features that depend on the rest of its batch, so they "
+                "define no kernel; turn off its dropout and batch statistics"
+            )
+
+
+@jax.jit
+def features_at(model: FeatureModel, x: Array) -> Array:
+    return model.features(x)
+
+
+def build(config: ModelConfig, dim: int, key: PRNGKeyArray, features: object = None) -> ModuleModel:
+    if features is None:
+        raise InputError(
+            "--model.kind module needs a Flax module, so it works only from Python: "
+            "fl.run(config, features=module)"
+        )
+    for name in LAYER_OPTIONS:
+        if getattr(config, name) != getattr(ModelConfig(), name):
+            raise InputError(
+                f"--model.{name} does nothing in a module, which has its own layers; leave it out"
+            )
+    if config.frozen and (config.weight_scale, config.bias_scale) != (1, 1):
+        raise InputError("a frozen module keeps its values; leave out --model.weight-scale and bias-scale")
+    return ModuleModel(config, dim, key, features, redraw=not config.frozen)

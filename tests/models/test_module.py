@@ -1,0 +1,162 @@
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import linen, nnx
+from scipy.signal import correlate
+from scipy.special import logsumexp
+from scipy.stats import multivariate_normal, norm
+
+from fl.config import resolve_model
+from fl.config.files import build_config
+from fl.errors import InputError
+from fl.experiment import prepare
+from fl.inference import fit
+from fl.models import build_model
+from fl.sklearn import Regressor
+
+X = np.random.default_rng(0).normal(size=(5, 2))
+
+
+def model_of(features=None, dim=2, **options):
+    config = build_config({f"model.{name}": value for name, value in ({"kind": "module"} | options).items()})
+    return build_model(resolve_model(config), dim, config.stream("features"), features)
+
+
+def features_of(model, x=X):
+    return np.asarray(jax.jit(lambda model, x: model.features(x))(model, x))
+
+
+class Normed(nnx.Module):
+    def __init__(self):
+        self.hidden, self.norm = nnx.Linear(2, 3, rngs=nnx.Rngs(0)), nnx.LayerNorm(3, rngs=nnx.Rngs(0))
+        self.dropout = nnx.Dropout(0.5, rngs=nnx.Rngs(0))
+
+    def __call__(self, x):
+        return self.dropout(self.norm(jnp.tanh(self.hidden(x))))
+
+
+class LinenNormed(linen.Module):
+    @linen.compact
+    def __call__(self, x):
+        return linen.LayerNorm(name="norm")(jnp.tanh(linen.Dense(3, name="hidden")(x)))
+
+
+class Plain(nnx.Module):
+    def __init__(self, function):
+        self.function = function
+
+    def __call__(self, x):
+        return self.function(x)
+
+
+@pytest.mark.parametrize("kind", [Normed, LinenNormed])
+def test_the_features_and_the_prior_are_those_of_the_manual(kind):
+    model = model_of(kind(), weight_scale=3, bias_scale=0.5, lengthscale=2, variance=7)
+    white = {name.removeprefix("module/"): np.asarray(value) for name, value in model.theta().items()}
+    h = np.tanh(X / 2 @ (3 / 2**0.5 * white["hidden.kernel"]) + 0.5 * white["hidden.bias"])
+    h = (h - h.mean(1, keepdims=True)) / np.sqrt(h.var(1, keepdims=True) + 1e-6)
+    expected = (7 / 3) ** 0.5 * (h * (1 + 0.5 * white["norm.scale"]) + 0.5 * white["norm.bias"])
+    np.testing.assert_allclose(features_of(model), expected, rtol=1e-9)
+    assert model.log_prior() == pytest.approx(sum(norm.logpdf(value).sum() for value in white.values()))
+    assert features_of(model, X[:0]).shape == (0, 3)
+
+
+def test_the_users_module_is_left_as_it_was():
+    module = Normed()
+    kernel = np.array(module.hidden.kernel[...])
+    features_of(model_of(module))
+    assert not module.dropout.deterministic
+    np.testing.assert_array_equal(module.hidden.kernel[...], kernel)
+
+
+def test_a_frozen_module_keeps_its_values():
+    layer, dense = nnx.Linear(2, 4, rngs=nnx.Rngs(3)), linen.Dense(4)
+    kernel = np.asarray(layer.kernel[...])
+    for module in layer, dense.bind({"params": {"kernel": kernel, "bias": np.zeros(4)}}):
+        model = model_of(module, frozen=True)
+        assert model.theta() == {}
+        np.testing.assert_allclose(features_of(model), X @ kernel / 2, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("features", "options", "message"),
+    [
+        (None, {}, "only from Python"),
+        (Normed, {}, "the class Normed; give an instance"),
+        (np.tanh, {}, "ufunc; give an instance"),
+        (Plain(jnp.tanh), {"kind": "bnn"}, "features of its own"),
+        (Plain(jnp.tanh), {"width": 3}, "--model.width does nothing"),
+        (Plain(jnp.tanh), {"frozen": True, "bias_scale": 2}, "keeps its values"),
+        (Plain(lambda x: x @ jnp.ones((3, 3))), {}, r"Plain fails on an array of shape \(rows, 2\)"),
+        (Plain(lambda x: (x, x)), {}, "returns a tuple"),
+        (Plain(lambda x: x.sum(0, keepdims=True)), {}, r"returns the shape \(1, 2\)"),
+        (Plain(lambda x: x - x.mean(0, keepdims=True)), {}, "rest of its batch"),
+        (Plain(jnp.log), {}, "not finite"),
+        (None, {"kind": "cnn"}, "2 inputs do not make a square image"),
+        (None, {"kind": "cnn", "image": (2, 2)}, "2×2 image"),
+        (None, {"kind": "cnn", "image": (2,)}, "a sequence is 1 2"),
+        (None, {"kind": "cnn", "image": (1, 2), "kernel": "matern32"}, "does nothing in a cnn"),
+        (None, {"kind": "bnn", "frozen": True}, "--model.frozen does nothing"),
+    ],
+)
+def test_what_defines_no_kernel_is_refused(features, options, message):
+    with pytest.raises(InputError, match=message):
+        model_of(features, **options).check_rows(X, X)
+
+
+@pytest.mark.parametrize(("image", "depth"), [((4, 3, 2), 2), ((1, 5), 1)])
+def test_the_cnn_is_scipys_correlation_with_pooling(image, depth):
+    x = np.random.default_rng(1).normal(size=(2, np.prod(image)))
+    model = model_of(dim=x.shape[1], kind="cnn", image=image, depth=depth, width=2, activation="relu")
+    theta = {name: np.asarray(value) for name, value in model.theta().items()}
+    for row, found in zip(x, features_of(model, x), strict=True):
+        maps = row.reshape(*image[:2], -1)
+        for layer in range(depth):
+            white, bias = (theta[f"module/layers.{layer}.{name}"] for name in ("kernel", "bias"))
+            filters = (2 / len(white)) ** 0.5 * white.T.reshape(2, -1, 3, maps.shape[2])
+            padded = np.pad(maps, ((filters.shape[1] // 2,) * 2, (1, 1), (0, 0)))
+            h = np.maximum(np.dstack([correlate(padded, each, "valid") for each in filters]) + bias, 0)
+            rows, columns = (range(0, side, 2) for side in h.shape[:2])
+            maps = np.array([[h[i : i + 2, j : j + 2].mean((0, 1)) for j in columns] for i in rows])
+        np.testing.assert_allclose(found, maps.ravel() / maps.size**0.5, atol=1e-12)
+
+
+@pytest.mark.slow
+def test_the_regressor_takes_a_module_and_survives_pickling():
+    layer, y = nnx.Linear(2, 4, rngs=nnx.Rngs(3)), X[:, 0] ** 2
+    options = {"noise": 0.5, "learn": (), "standardize": False, "options": {"model.frozen": True}}
+    regressor = Regressor(features=layer, **options).fit(X, y)
+    gram = (phi := X @ np.asarray(layer.kernel[...]) / 2) @ phi.T
+    expected = gram @ np.linalg.solve(gram + 0.25 * np.eye(5), y)
+    np.testing.assert_allclose(regressor.predict(X), expected, rtol=1e-9)
+    cnn = Regressor("cnn", width=2, **options).fit(X[:, :1], y)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(cnn)).predict(X[:, :1]), cnn.predict(X[:, :1]))
+
+
+@pytest.mark.slow
+def test_the_sampled_posterior_matches_quadrature():
+    module = nnx.Sequential(nnx.Linear(1, 1, rngs=nnx.Rngs(0)), jnp.tanh)
+    settings = {"model.kind": "module", "model.weight_scale": 2, "model.noise": 0.5, "data.n_train": 6}
+    experiment = prepare(build_config(settings), None, module)
+    posterior, x, y = fit(experiment.method), experiment.dataset.x_train, experiment.dataset.y_train[:, 0]
+    w, b = (grid.ravel() for grid in np.meshgrid(*[np.linspace(-5, 5, 101)] * 2))
+    phi = np.tanh(2 * w[:, None] * x[:, 0] + b[:, None])
+    log_joint = np.array([multivariate_normal.logpdf(y, cov=np.outer(p, p) + 0.25 * np.eye(6)) for p in phi])
+    log_joint += norm.logpdf(w) + norm.logpdf(b)
+    weights, entry = np.exp(log_joint - logsumexp(log_joint)), phi[:, 0] * phi[:, 1]
+    sd = np.sqrt(weights @ entry**2 - (weights @ entry) ** 2)
+    error = 4 * sd / posterior.metrics["mcmc/ess_min"] ** 0.5
+    assert posterior.gram(x)[0, 1] == pytest.approx(weights @ entry, abs=error)
+
+
+@pytest.mark.parametrize("kind", ["bnn", "rff", "gp"])
+def test_a_smoothness_that_would_be_ignored_is_refused(kind):
+    for kernel, smoothness in ("rbf", 2.5), ("matern32", 0.5):
+        with pytest.raises(InputError, match="smoothness does nothing"):
+            model_of(kind=kind, width=2, kernel=kernel, smoothness=smoothness)
+    for kernel, smoothness in ("rbf", 1.5), ("matern52", 2.5), ("matern", 0.7):
+        model = model_of(kind=kind, width=2, kernel=kernel, smoothness=smoothness)
+        assert model.hyperparameters().get("smoothness", smoothness) == smoothness
