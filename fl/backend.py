@@ -1,4 +1,4 @@
-"""JAX as fl needs it. Importing this module turns on float64."""
+"""JAX as fl needs it. Importing this module turns on float64 and starts XLA."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -20,6 +20,26 @@ Item = TypeVar("Item")
 Output = TypeVar("Output")
 
 
+def _start_xla() -> None:
+    """XLA reads these when it starts, unless it already has. The user's own values win, and child processes
+    inherit none of ours."""
+    # Splitting a small product over threads doubles its time. The cores go to chains and draws instead.
+    wanted = {"PJRT_NPROC": "1"}
+    if jax.__version_info__ < (0, 11):
+        # The older emitters compile twice as fast, to code that is no slower.
+        wanted["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+    ours = {name: value for name, value in wanted.items() if name not in os.environ}
+    os.environ.update(ours)
+    try:
+        jax.devices()
+    finally:
+        for name in ours:
+            del os.environ[name]
+
+
+_start_xla()
+
+
 def cache_compilation() -> None:
     """Keep compiled programs between runs, in the user's cache folder unless JAX has been given another."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
@@ -29,6 +49,11 @@ def cache_compilation() -> None:
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def batched() -> bool:
+    """Whether chains and draws run as one program: on an accelerator, or on several virtual CPU devices."""
+    return not on_cpu() or jax.local_device_count() > 1
 
 
 def cores() -> int:

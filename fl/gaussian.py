@@ -35,27 +35,41 @@ class Covariance(Protocol):
 
 
 def cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    """The transpose is the same matrix in LAPACK's layout, which XLA would otherwise force on its making."""
+    return jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
 
 
 def plus_identity(matrix: Float[Array, "n n"], scale: ScalarLike) -> Float[Array, "n n"]:
     return matrix + scale * jnp.eye(len(matrix), dtype=matrix.dtype)
 
 
+def inner(a: Float[Array, "rows left"], b: Float[Array, "rows right"]) -> Float[Array, "left right"]:
+    """aᵀb. XLA's product on a CPU is twice as fast if the transpose is written out first."""
+    return jax.lax.optimization_barrier(a.T) @ b
+
+
 def invert_lower(lower: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    return solve_triangular(lower, jnp.eye(len(lower), dtype=lower.dtype), lower=True)
+    """By halves, since a matrix product runs several times faster than a triangular solve."""
+
+    def halved(lower: Array, smallest: int) -> Array:
+        n, half = len(lower), len(lower) // 2
+        if n <= smallest:
+            return jax.lax.linalg.triangular_solve(lower, jnp.eye(n, dtype=lower.dtype), lower=True)
+        top, bottom = halved(lower[:half, :half], smallest), halved(lower[half:, half:], smallest)
+        corner = -bottom @ (lower[half:, :half] @ top)
+        return jnp.block([[top, jnp.zeros_like(corner.T)], [corner, bottom]])
+
+    return halved(lower, max(48, len(lower) // (3 if len(lower) < 512 else 6)))
 
 
 def inverse_from(lower: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """(LLᵀ)⁻¹. Working in panels skips the zeros of L⁻¹, which are two thirds of the arithmetic."""
-    n, count = len(lower), 4 if len(lower) >= 384 else 1
-    edges = [n * k // count for k in range(count + 1)]
-    panels = [
-        solve_triangular(lower[a:, a:], jnp.eye(n - a, b - a, dtype=lower.dtype), lower=True)
-        for a, b in pairwise(edges)
-    ]
+    root, count = invert_lower(lower), 4 if len(lower) >= 384 else 1
+    spans = list(pairwise(len(lower) * k // count for k in range(count + 1)))
     below = {
-        (i, j): panels[i].T @ panels[j][edges[i] - edges[j] :] for i in range(count) for j in range(i + 1)
+        (i, j): inner(root[a:, a:b], root[a:, c:d])
+        for i, (a, b) in enumerate(spans)
+        for j, (c, d) in enumerate(spans[: i + 1])
     }
     return jnp.block([[below[i, j] if j <= i else below[j, i].T for j in range(count)] for i in range(count)])
 
@@ -113,7 +127,6 @@ class Dense(NamedTuple):
     def whiten(self, b: Float[Array, "rows k"]) -> Float[Array, "rows k"]:
         """L⁻¹b, where C = LLᵀ."""
         lower = cholesky(self.matrix)
-        # A matrix product runs several times faster than a triangular solve of the same size.
         return invert_lower(lower) @ b if b.shape[1] > len(b) else solve_triangular(lower, b, lower=True)
 
     def condition(
@@ -178,7 +191,7 @@ class Features(NamedTuple):
     def smaller(self) -> Dense:
         """C itself when there are at least as many features as rows, else ΦᵀΦ + σ²I."""
         phi = self.features
-        return Dense(plus_identity(phi @ phi.T if self.wide else phi.T @ phi, self.variance))
+        return Dense(plus_identity(phi @ phi.T if self.wide else inner(phi, phi), self.variance))
 
     def readout_mean(self, y: Targets) -> Float[Array, "width tasks"]:
         """ΦᵀC⁻¹y, the posterior mean of v in f = Φv with v ~ N(0, I)."""

@@ -1,5 +1,7 @@
 """How the posterior is computed: `--inference.*`."""
 
+from typing import Literal
+
 from fl.config.fields import Count, Natural, section
 from fl.config.names import MethodName
 from fl.config.optimiser import OptimiserOptions
@@ -22,6 +24,10 @@ class SamplerOptions:
     """The most draws per chain that `target-ess` may spend."""
     rungs: Natural | None = None
     """Noise levels that `hmc` tempers over: 1 is no tempering, and 0 lets warm-up decide."""
+    effort: Natural | None = None
+    """What multiplies the trajectories and redraws in an iteration of `hmc`; 0 lets warm-up decide."""
+    precision: Literal["float64", "float32"] | None = None
+    """The arithmetic of `hmc`'s chains. All else is float64, and float32 is checked against it."""
 
 
 @section

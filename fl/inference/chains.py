@@ -1,19 +1,22 @@
 """Advance independent chains (or restarts, or ensemble members) side by side.
 
-On a CPU each core runs one chain's program; on an accelerator the chains are one batched program. The number
-of steps is an argument of the program, so any way of cutting a run into chunks gives the same bits.
+On a CPU each core runs one chain's program. On accelerators the chains are one batched program, sharded over
+the devices. The number of steps is an argument of the program, so any way of cutting a run into chunks gives
+the same bits.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
-from fl.backend import on_all_cores, on_cpu
+from fl.backend import batched, on_all_cores
 from fl.inference.method import Records
 
 Step = Callable[[Any, Any, PRNGKeyArray, Array], tuple[Any, dict[str, Array]]]
@@ -23,17 +26,24 @@ BUFFER_FLOATS = 200_000
 MOST_STEPS = 512
 
 
+class Chains(NamedTuple):
+    """The chains of one problem."""
+
+    shared: Any
+    states: Any
+    """With a leading axis of chains."""
+    key: PRNGKeyArray
+
+
 @cache
 def _traced_once(step: Step) -> Any:
     return jax.jit(step)
 
 
 @partial(jax.jit, static_argnums=0)
-def _steps(
-    step: Step, shared: Any, state: Any, key: PRNGKeyArray, chain: Array, start: Array, count: Array
-) -> Any:
+def _steps(step: Step, shared: Any, state: Any, key: Array, chain: Array, start: Array, count: Array) -> Any:
     """As many of `count` steps as fit in a buffer of records: the state, the buffer and their number."""
-    step, key = _traced_once(step), jax.random.fold_in(key, chain)
+    step, key = _traced_once(step), jax.random.fold_in(jax.random.wrap_key_data(key), chain)
     record = jax.eval_shape(step, shared, state, key, start + count)[1]
     capacity = min(max(BUFFER_FLOATS // (1 + sum(entry.size for entry in record.values())), 1), MOST_STEPS)
 
@@ -46,40 +56,83 @@ def _steps(
     return *jax.lax.fori_loop(jnp.zeros_like(count), count, body, (state, buffers)), count
 
 
-@partial(jax.jit, static_argnums=0)
-def _batched_steps(
-    step: Step, shared: Any, states: Any, key: PRNGKeyArray, chains: Array, *span: Array
-) -> Any:
-    one = lambda state, chain: _steps(step, shared, state, key, chain, *span)  # noqa: E731
-    return jax.vmap(one, out_axes=(0, 0, None))(states, chains)
+@partial(jax.jit, static_argnums=(0, 1))
+def _batched_steps(step: Step, one_problem: bool, *arguments: Any) -> Any:
+    """`_steps` over a leading axis of chains, which `shared` lacks if there is one problem."""
+    axes, results = (None if one_problem else 0, 0, 0, 0, None, None), (0, 0, None)
+    ins, outs = (
+        tuple(PartitionSpec() if axis is None else PartitionSpec("chains") for axis in some)
+        for some in (axes, results)
+    )
+    program, mesh = jax.vmap(partial(_steps, step), axes, results), Mesh(jax.local_devices(), "chains")
+    return jax.shard_map(program, mesh=mesh, in_specs=ins, out_specs=outs, check_vma=False)(*arguments)
+
+
+def _stacked(trees: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *values: np.stack(values), *trees)
+
+
+def _taken(tree: Any, index: Any) -> Any:
+    return jax.tree.map(lambda values: values[index], tree)
+
+
+def _with_bits(tree: Any, old: int, new: int) -> Any:
+    kinds = {np.dtype(f"{kind}{old}"): f"{kind}{new}" for kind in ("float", "int")}
+    return jax.tree.map(lambda v: np.asarray(v, kinds.get(np.asarray(v).dtype)), tree)
+
+
+@contextlib.contextmanager
+def _arithmetic(single: bool) -> Iterator[None]:
+    # Unless told otherwise, a GPU multiplies float32 matrices with only ten bits of each number.
+    with jax.enable_x64(not single), jax.default_matmul_precision("highest" if single else None):
+        yield
+
+
+def _through(program: Callable, start: int, count: int, single: bool, lane: tuple) -> tuple[Any, Records]:
+    """Call `program(shared, state, key, chain, start, count)` until it has taken all the steps."""
+    shared, state, key, chain = _with_bits(lane, 64, 32) if single else lane
+    axis, done, parts = np.ndim(chain), 0, []
+    while done < count:
+        span = np.array([start + done, count - done], "int32" if single else "int64")
+        with _arithmetic(single):
+            state, buffers, taken = jax.device_get(program(shared, state, key, chain, *span))
+        parts.append({name: buffer.take(np.arange(taken), axis) for name, buffer in buffers.items()})
+        done += int(taken)
+    result = state, jax.tree.map(lambda *values: np.concatenate(values, axis), *parts)
+    return _with_bits(result, 32, 64) if single else result
+
+
+def advance_together(
+    step: Step, problems: Sequence[Chains], start: int, count: int, single: bool = False
+) -> list[tuple[Any, Records]]:
+    """Take steps `start` to `start + count` of every chain of problems that have one shape.
+
+    `single` computes in float32. What goes in and comes out is float64 all the same.
+    """
+    chains = len(jax.tree.leaves(problems[0].states)[0])
+    lanes = [
+        (shared, _taken(jax.device_get(states), chain), np.asarray(jax.random.key_data(key)), chain)
+        for shared, states, key in problems
+        for chain in np.arange(chains)
+    ]
+    if batched():
+        lanes += lanes[-1:] * (-len(lanes) % jax.local_device_count())
+        alone = len(problems) == 1
+        shared = problems[0].shared if alone else _stacked([lane[0] for lane in lanes])
+        batch = shared, *_stacked([lane[1:] for lane in lanes])
+        results = _through(partial(_batched_steps, step, alone), start, count, single, batch)
+    else:
+        results = _stacked(
+            on_all_cores(partial(_through, partial(_steps, step), start, count, single), lanes)
+        )
+    return [_taken(results, slice(k * chains, (k + 1) * chains)) for k in range(len(problems))]
 
 
 def advance_chains(
-    step: Step,
-    shared: Any,
-    states: Any,
-    key: PRNGKeyArray,
-    start: int,
-    count: int,
-    batched: bool | None = None,
+    step: Step, shared: Any, states: Any, key: PRNGKeyArray, start: int, count: int, single: bool = False
 ) -> tuple[Any, Records]:
-    """Take steps `start` to `start + count` of every chain. `states` has a leading axis of chains."""
-    chains = np.arange(len(jax.tree.leaves(states)[0]))
-
-    def through(program: Callable, state: Any, chain: Any) -> tuple[Any, Records]:
-        axis, done, parts = np.ndim(chain), 0, []
-        while done < count:
-            span = np.int64(start + done), np.int64(count - done)
-            state, buffers, taken = jax.device_get(program(step, shared, state, key, chain, *span))
-            parts.append({name: buffer.take(np.arange(taken), axis) for name, buffer in buffers.items()})
-            done += int(taken)
-        return state, jax.tree.map(lambda *values: np.concatenate(values, axis), *parts)
-
-    states = jax.device_get(states)
-    if not on_cpu() if batched is None else batched:
-        return through(_batched_steps, states, chains)
-    results = on_all_cores(lambda c: through(_steps, jax.tree.map(lambda leaf: leaf[c], states), c), chains)
-    return jax.tree.map(lambda *values: np.stack(values), *results)
+    """`advance_together` for one problem."""
+    return advance_together(step, [Chains(shared, states, key)], start, count, single)[0]
 
 
 @partial(jax.jit, static_argnums=0)
@@ -90,5 +143,4 @@ def _init(init: Callable, shared: Any, key: PRNGKeyArray, chain: Array) -> Any:
 
 def init_chains(init: Callable[[Any, PRNGKeyArray], Any], shared: Any, key: PRNGKeyArray, chains: int) -> Any:
     """`init(shared, key)` for each chain, stacked."""
-    states = on_all_cores(lambda chain: jax.device_get(_init(init, shared, key, chain)), np.arange(chains))
-    return jax.tree.map(lambda *values: np.stack(values), *states)
+    return _stacked(on_all_cores(lambda c: jax.device_get(_init(init, shared, key, c)), np.arange(chains)))

@@ -2,13 +2,11 @@
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from blackjax.diagnostics import ess_bulk, ess_tail, rhat
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fl.backend import on_all_cores
+from fl.inference.mixing import mixing
 from fl.inference.posterior import Draw
 from fl.models import Hyper
 
@@ -42,13 +40,8 @@ class Diagnosis(NamedTuple):
         return self.rhat <= GOOD_RHAT and self.ess_bulk >= ess
 
 
-@jax.jit
-def _statistics(series: Float[Array, "chains draws"]) -> Float[Array, " 3"]:
-    return jnp.stack([rhat(series), ess_bulk(series), ess_tail(series)])
-
-
 def diagnose(monitors: dict[str, np.ndarray]) -> Diagnosis | None:
-    """Rank-normalised split R-hat and ESS (Vehtari et al. 2021). None if there are too few draws to tell."""
+    """None if there are too few draws to tell."""
     names, series = [], []
     for name, values in monitors.items():
         if values.shape[1] < FEWEST_DRAWS:
@@ -59,5 +52,5 @@ def diagnose(monitors: dict[str, np.ndarray]) -> Diagnosis | None:
                 series.append(column)
     if not series:
         return None
-    rhats, bulks, tails = np.array(on_all_cores(_statistics, series)).T
+    rhats, bulks, tails = np.array(on_all_cores(mixing, series)).T
     return Diagnosis(float(rhats.max()), float(bulks.min()), float(tails.min()), names[int(bulks.argmin())])

@@ -9,24 +9,19 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray, ScalarLike
 
 from fl.inference import adaptation
-from fl.inference.chains import advance_chains, init_chains
-from fl.inference.diagnostics import Diagnosis, diagnose
+from fl.inference.chains import Chains, advance_chains, init_chains
+from fl.inference.diagnostics import diagnose
+from fl.inference.effort import STUCK_RHAT, Spending, raised
 from fl.inference.method import Plan, Problem, Progress, Records
 from fl.inference.moves import Target, hamiltonian, jump
-from fl.inference.moves.hamiltonian import swaps_do_the_travelling
+from fl.inference.moves.swaps import TOLERATED_DRIFT
 from fl.inference.posterior import Posterior
 from fl.inference.sampler import MONITOR, Sampler, section_of, theta_records
-from fl.inference.tempering import exchange, ladder, rungs_needed
+from fl.inference.tempering import exchange, ladder
 from fl.models import Hyper, Offer, Theta
 
-STUCK_RHAT = 1.1
-"""Chains that disagree this much over the second half of warm-up warm up again."""
-SLOW_ESS = 0.15
-"""Below this ESS per draw, trajectories and redraws are multiplied by `MORE_EFFORT`."""
-MORE_EFFORT = 5
 FEWEST_TO_JUDGE = 100
-MOST_TO_TEMPER = 1000
-"""Beyond this many observations, a ladder of affordable length barely raises the noise."""
+CHECKED_DRAWS = 16
 
 
 class Rung(NamedTuple):
@@ -88,68 +83,87 @@ def step(shared: Shared, rungs: Rung, key: PRNGKeyArray, number: Array) -> tuple
     )
 
 
+def _evidence(target: Target, theta: Theta, key: PRNGKeyArray, number: Array) -> tuple[Theta, dict]:
+    return theta, {"log_evidence": target.log_evidence(theta)}
+
+
 class Collapsed(Sampler):
     needs = frozenset({Offer.BAYESIAN})
     advice = (
         "resume with more --inference.draws or with --inference.target-ess 400; if R-hat stays high, "
         "start again with more --inference.rungs"
     )
-    defaults: ClassVar[dict[str, Any]] = {"chains": 4, "warmup": 300, "draws": 1000, "rungs": 0}
+    defaults: ClassVar[dict[str, Any]] = {
+        "chains": 4,
+        "warmup": 300,
+        "draws": 1000,
+        "rungs": 0,
+        "effort": 0,
+        "precision": "float64",
+    }
+
+    @property
+    def single(self) -> bool:
+        return self.option("precision") == "float32"
 
     def initial_state(self) -> Rung:
         chains = init_chains(_init, self.problem, self.key, self.option("chains"))
         single = jax.tree.map(lambda values: values[:, None], chains)
         return self._tempered(single, max(self.option("rungs"), 1), float(self.problem.model.noise()))
 
-    def sample(self, progress: Progress, count: int) -> tuple[Rung, Records]:
+    def chains(self, progress: Progress) -> Chains:
         warmup = self.option("warmup")
-        numbers = progress.marks["warmup_end"] - warmup, warmup, progress.marks.get("effort", 1)
-        shared = Shared(self.problem, *np.array(numbers, np.int64))
-        return advance_chains(step, shared, progress.state, self.key, progress.step, count)
+        numbers = progress.marks["warmup_end"] - warmup, warmup, self._spending(progress).effort
+        return Chains(Shared(self.problem, *np.array(numbers, np.int64)), progress.state, self.key)
+
+    def sample(self, progress: Progress, count: int) -> tuple[Rung, Records]:
+        return advance_chains(step, *self.chains(progress), progress.step, count, self.single)
 
     def review(self, progress: Progress) -> Progress:
-        """Spend more on chains that warm-up shows to be slow: first longer iterations, then tempering."""
-        diagnosis = self._warm_up_diagnosis(progress)
+        """The second half of a warm-up decides what to spend, and whether to warm up again."""
+        warmup, monitors = self.option("warmup"), section_of(progress.records, MONITOR)
+        ended = progress.step == progress.marks["warmup_end"] and warmup >= FEWEST_TO_JUDGE
+        diagnosis = diagnose({name: v[:, warmup // 2 :] for name, v in monitors.items()}) if ended else None
         if diagnosis is None:
             return super().review(progress)
-        state, marks, warmup = progress.state, progress.marks, self.option("warmup")
-        again = {"warmup_end": progress.step + warmup}
-        stuck = diagnosis.rhat > STUCK_RHAT
-        if "effort" not in marks:
-            if diagnosis.ess_bulk < SLOW_ESS * self.option("chains") * warmup / 2 or stuck:
-                marks = marks | {"effort": MORE_EFFORT} | (again if stuck else {})
-        elif stuck and self._may_temper(state):
-            monitors = section_of(progress.records, MONITOR)
-            noise = float(np.median(monitors.get("noise", self.problem.model.noise())))
-            state, marks = self._tempered(state, rungs_needed(self.problem.y.size), noise), marks | again
+        now, asked = self._spending(progress), Spending(self.option("effort"), self.option("rungs"))
+        new = raised(Target(*self.problem[:3]), now, asked, diagnosis, self.option("chains") * warmup // 2)
+        state, marks = progress.state, progress.marks | {"effort": new.effort}
+        if new != now and diagnosis.rhat > STUCK_RHAT:
+            marks["warmup_end"] = progress.step + warmup
+        if new.rungs != now.rungs:
+            noise = np.median(monitors.get("noise", self.problem.model.noise()))
+            state = self._tempered(state, new.rungs, float(noise))
         return Progress(state, progress.step, marks)
 
     def plan(self, progress: Progress) -> Plan:
-        plan, rungs = super().plan(progress), progress.state.extra_variance.shape[1]
+        plan, rungs = super().plan(progress), self._spending(progress).rungs
         return plan._replace(phase=f"{plan.phase}, {rungs} rungs") if rungs > 1 else plan
 
     def finish(self, progress: Progress) -> Posterior:
         posterior = super().finish(progress)
-        if failures := posterior.metrics.get("mcmc/swap_failures"):
+        metrics = posterior.metrics | {"mcmc/effort": float(self._spending(progress).effort)}
+        if self.single:
+            metrics["mcmc/rounding"] = self._rounding(posterior.thin(CHECKED_DRAWS))
+        posterior = replace(posterior, metrics=metrics)
+        if metrics.get("mcmc/swap_failures") or metrics.get("mcmc/rounding", 0) > TOLERATED_DRIFT:
+            remedy = "Use --inference.precision float64" if self.single else "Raise --model.noise"
             doubt = (
-                f"Not converged: rounding spoilt {100 * failures:.2g}% of the unit swaps, so the draws may be "
-                "biased. Raise --model.noise."
+                f"Not converged: rounding changed the log evidence by more than {TOLERATED_DRIFT}, so the "
+                f"draws may be biased. {remedy}."
             )
             return replace(posterior, converged=False, warnings=(*posterior.warnings, doubt))
         return posterior
 
-    def _warm_up_diagnosis(self, progress: Progress) -> Diagnosis | None:
-        """Of the second half of a warm-up that has just ended, if more effort could help."""
-        warmup = self.option("warmup")
-        ended = progress.step == progress.marks["warmup_end"] and warmup >= FEWEST_TO_JUDGE
-        if not (ended and swaps_do_the_travelling(Target(*self.problem[:3]))):
-            return None
-        monitors = section_of(progress.records, MONITOR)
-        return diagnose({name: values[:, warmup // 2 :] for name, values in monitors.items()})
+    def _spending(self, progress: Progress) -> Spending:
+        effort = progress.marks.get("effort", self.option("effort") or 1)
+        return Spending(int(effort), progress.state.extra_variance.shape[1])
 
-    def _may_temper(self, state: Rung) -> bool:
-        undecided = self.option("rungs") == 0 and state.extra_variance.shape[1] == 1
-        return undecided and 0 < self.problem.y.size <= MOST_TO_TEMPER
+    def _rounding(self, posterior: Posterior) -> float:
+        """How far float32 misses the log evidence of these draws, at most."""
+        arguments = _evidence, Target(*self.problem[:3]), posterior.theta, self.key, 0, 1
+        rough, fine = (advance_chains(*arguments, single)[1]["log_evidence"] for single in (True, False))
+        return float(np.nan_to_num(np.abs(rough - fine), nan=np.inf).max())
 
     def _tempered(self, state: Rung, rungs: int, noise: float) -> Rung:
         """Each chain's lowest rung, copied up a ladder."""

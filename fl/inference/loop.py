@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fl.inference.method import Method, Plan, Progress, Records
 
@@ -26,6 +26,13 @@ class Chunk(NamedTuple):
 Callback = Callable[[Chunk], None]
 
 
+def absorbed(method: Method, progress: Progress, state: Any, records: Records, steps: int) -> Progress:
+    """The progress after these steps, reviewed if they end a phase."""
+    chunks = [*progress.chunks, records] if records else progress.chunks
+    after = replace(progress, state=state, step=progress.step + steps, chunks=chunks)
+    return method.review(after) if after.step == method.plan(progress).stop else after
+
+
 def run_method(
     method: Method, progress: Progress | None = None, callbacks: Sequence[Callback] = ()
 ) -> Progress:
@@ -36,11 +43,8 @@ def run_method(
         steps, began = min(pace, plan.stop - progress.step), time.perf_counter()
         state, records = method.advance(progress, steps)
         pace = max(1, min(8 * pace, int(CHUNK_SECONDS * steps / (time.perf_counter() - began))))
-        chunks = [*progress.chunks, records] if records else progress.chunks
-        progress = replace(progress, state=state, step=progress.step + steps, chunks=chunks)
-        reviewed = progress.step == plan.stop
-        if reviewed:
-            progress = method.review(progress)
+        reviewed = progress.step + steps == plan.stop
+        progress = absorbed(method, progress, state, records, steps)
         plan = method.plan(progress)
         for callback in callbacks:
             callback(Chunk(progress, plan, steps, records, reviewed))

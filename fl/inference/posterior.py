@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from fl.backend import cores, on_all_cores
+from fl.backend import batched, cores, on_all_cores
 from fl.inference.prediction import Prediction
 from fl.models import FeatureModel, Model
 
@@ -19,6 +19,8 @@ BLOCK, BLOCK_FLOATS = 50, 2_000_000
 PREDICTION_FLOATS = 20_000_000
 """A prediction is thinned to at most this many component means."""
 POINTS_PER_CALL = 2048
+BATCH_FLOATS = 100_000_000
+"""The working memory of the draws that an accelerator visits at once."""
 
 
 class Draw(NamedTuple):
@@ -43,11 +45,14 @@ class Draw(NamedTuple):
         return self.model.draw_f(key, self.x, self.y, at) if self.readout is None else self.predict(at)[0]
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=(0, 1, 2))
 def _over_block(
-    function: Callable, average: bool, fixed: tuple, block: tuple, count: Array, args: tuple
+    function: Callable, average: bool, batch: int, fixed: tuple, block: tuple, count: Array, args: tuple
 ) -> Any:
-    """Only the first `count` draws are visited, so one program serves any number of them."""
+    """Only the first `count` draws are visited, so one program serves any number of them.
+
+    With a `batch` above 1, all are visited, that many at a time, and the rest are left out of an average.
+    """
     model, x, y = fixed
     *members, weights = block
 
@@ -55,6 +60,11 @@ def _over_block(
     def one(position: Array) -> Any:
         theta, readout, index = jax.tree.map(lambda values: values[position], members)
         return function(Draw(model.at(theta), readout, x, y, index), *args)
+
+    if batch > 1:
+        positions = jnp.arange(len(weights))
+        values, kept = jax.lax.map(one, positions, batch_size=batch), weights * (positions < count)
+        return jax.tree.map(lambda stack: jnp.tensordot(kept, stack, 1), values) if average else values
 
     def visit(position: Array, results: Any) -> Any:
         if average:
@@ -172,14 +182,17 @@ class Posterior:
         floats = sum(values[0].size for values in jax.tree.leaves((self.theta, self.readout)))
         # Chains are visited in chunks of any length, and must meet the same program each time.
         size = 1 if len(self) == 1 and not self.chains else min(max(BLOCK_FLOATS // (floats + 1), 1), BLOCK)
-        stride = size if average else min(size, -(-len(self) // cores()))
+        stride = size if average or batched() else min(size, -(-len(self) // cores()))
+        working = self.model.working_floats(max(len(self.x), POINTS_PER_CALL // 8))
+        batch = min(BATCH_FLOATS // working, size) if batched() else 1
         fixed, args = jax.device_put(((self.model, self.x, self.y), args))
 
         def run(start: int) -> Any:
             draws, count = np.minimum(start + np.arange(size), len(self) - 1), min(stride, len(self) - start)
             theta, readout = jax.tree.map(lambda values: values[draws], (self.theta, self.readout))
             block = (theta, readout, draws, self.weights[draws])
-            results = jax.device_get(_over_block(function, average, fixed, block, np.int64(count), args))
+            results = _over_block(function, average, batch, fixed, block, np.int64(count), args)
+            results = jax.device_get(results)
             return results if average else jax.tree.map(lambda values: values[:count], results)
 
         return on_all_cores(run, range(0, len(self), stride))

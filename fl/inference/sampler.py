@@ -70,11 +70,14 @@ class Sampler(Method):
 
     def advance(self, progress: Progress, count: int) -> tuple[Any, Records]:
         state, records = self.sample(progress, count)
-        key = jax.random.fold_in(self.key, 2**32 - 1)
-        span = np.int64(progress.step), np.int64(count)
+        return state, self.monitored(records, progress.step, count)
+
+    def monitored(self, records: Records, start: int, count: int) -> Records:
+        """The records of these steps, with their monitors."""
+        key, span = jax.random.fold_in(self.key, 2**32 - 1), (np.int64(start), np.int64(count))
         monitors = self._draws(records).each(_monitor, key, self.problem.probes, *span)
         shaped = {MONITOR + name: v.reshape(-1, count, *v.shape[1:]) for name, v in monitors.items()}
-        return state, records | shaped
+        return records | shaped
 
     def review(self, progress: Progress) -> Progress:
         draws = progress.step - int(progress.marks["warmup_end"])

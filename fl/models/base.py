@@ -135,6 +135,10 @@ class Model(nnx.Module):
     def rescalings(self) -> list[Rescaling]:
         return []
 
+    def leap(self, key: PRNGKeyArray) -> Theta:
+        """New values for some entries of θ, from a symmetric proposal that links the posterior's modes."""
+        return {}
+
     def covariance(self, x: Inputs, extra_variance: ScalarLike = 0.0) -> Covariance:
         """The covariance of y at x. Tempering adds `extra_variance` to the noise."""
         return self._dense(x, extra_variance)

@@ -9,6 +9,7 @@ from fl.errors import InputError, NumericalError
 from fl.experiment import prepare
 from fl.inference import chains, fit, loop, run_method
 from fl.inference.diagnostics import diagnose
+from fl.inference.together import fit_together
 
 
 def method(model=None, rows=9, **inference):
@@ -58,12 +59,27 @@ def _walk(scale, state, key, step):
     return state, {"position": state, "step": step}
 
 
-def test_batched_chains_equal_threaded_ones():
+def test_batched_chains_equal_threaded_ones(monkeypatch):
     arguments = _walk, 0.5, np.zeros(3), jax.random.key(0), 7, chains.MOST_STEPS + 5
-    threaded, batched = (chains.advance_chains(*arguments, batched=batched) for batched in (False, True))
+    threaded = chains.advance_chains(*arguments)
+    monkeypatch.setattr(chains, "batched", lambda: True)
+    batched = chains.advance_chains(*arguments)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-12), threaded, batched)
     np.testing.assert_array_equal(threaded[1]["step"][2], 7 + np.arange(chains.MOST_STEPS + 5))
     assert len(set(threaded[0])) == 3
+
+
+def test_data_sets_fitted_together_give_the_draws_that_each_gives_alone():
+    methods = [method({"width": 4, "noise": 0.3}), method(draws=20), method(warmup=15)]
+    for together, alone in zip(fit_together(methods), map(fit, methods), strict=True):
+        assert_same_draws(together, alone)
+
+
+def test_float32_says_when_the_noise_is_too_small_for_it():
+    fine, spoilt = (fit(method({"width": 4, "noise": noise}, precision="float32")) for noise in (0.3, 1e-4))
+    assert 0 < fine.metrics["mcmc/rounding"] < 1e-3
+    assert not any("rounding" in warning for warning in fine.warnings)
+    assert "--inference.precision float64" in spoilt.warnings[-1]
 
 
 def test_diagnostics_find_the_slowest_monitor_and_skip_constants():

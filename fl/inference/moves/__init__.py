@@ -6,6 +6,7 @@ from jaxtyping import Array, PRNGKeyArray, ScalarLike
 
 from fl.inference.moves.choices import choose
 from fl.inference.moves.hamiltonian import Tuning, hamiltonian
+from fl.inference.moves.leaps import leap
 from fl.inference.moves.redraws import redraw
 from fl.inference.moves.rescale import rescale
 from fl.inference.moves.swaps import sweep
@@ -19,9 +20,9 @@ def jump(
     key: PRNGKeyArray, target: Target, theta: Theta, effort: ScalarLike = 1
 ) -> tuple[Theta, dict[str, Array]]:
     """Every move that needs no tuning and that the model allows, with what is worth reporting of them."""
-    keys = iter(jax.random.split(key, 2 + 2 * len(target.model.units(target.x))))
+    keys = iter(jax.random.split(key, 3 + 2 * len(target.model.units(target.x))))
     theta = choose(next(keys), target, rescale(next(keys), target, theta))
-    rates = []
+    theta, rates = leap(next(keys), target, theta), []
     for group in range(len(target.model.units(target.x))):
         theta, rate = sweep(next(keys), target, theta, group)
         theta = redraw(next(keys), target, theta, group, effort)

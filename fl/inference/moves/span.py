@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-from fl.gaussian import Dense, Features, Scalar, plus_identity
+from fl.gaussian import Dense, Features, Scalar, cholesky, inner, plus_identity
 
 Columns = Float[Array, "rows k"]
 
@@ -46,12 +47,28 @@ class Span(NamedTuple):
         covariance = self._written(start, new)
         if covariance.wide:
             return Span(covariance, self.gram + new @ new.T)
-        cross = covariance.features.T @ new
+        cross = (new.T @ covariance.features).T
         gram = jax.lax.dynamic_update_slice_in_dim(self.gram, cross, start, axis=1)
         return Span(covariance, jax.lax.dynamic_update_slice_in_dim(gram, cross.T, start, axis=0))
 
+    def pivots(self, start: Array, count: int, new: Columns) -> tuple[Float[Array, "all all"], Scalar]:
+        """VᵀC⁻¹V − J and log|C|, where V is these features and then `new`, and J is 1 on their diagonal.
+
+        In weight space, with P = ΦᵀΦ + σ²I, the features' own block is −σ²P⁻¹, which has no cancellation.
+        """
+        lower = cholesky(plus_identity(self.gram, self.variance))
+        logdet, size = 2 * jnp.log(jnp.diagonal(lower)).sum(), len(lower)
+        if self.covariance.wide:
+            white = solve_triangular(lower, jnp.hstack([self.columns(start, count), new]), lower=True)
+            own = (jnp.arange(white.shape[1]) < count).astype(white.dtype)
+            return inner(white, white) - jnp.diag(own), logdet
+        own = -self.variance * (jnp.arange(size)[:, None] == start + jnp.arange(count)[None, :])
+        white = solve_triangular(lower, jnp.hstack([own, inner(new, self.covariance.features).T]), lower=True)
+        products = jnp.pad(inner(new, new), (count, 0)) - inner(white, white)
+        return products / self.variance, logdet + (len(new) - size) * jnp.log(self.variance)
+
     def whiten(self, u: Columns) -> "Whitened":
-        projected = u if self.covariance.wide else self.covariance.features.T @ u
+        projected = u if self.covariance.wide else inner(self.covariance.features, u)
         white = Dense(plus_identity(self.gram, self.variance)).whiten(projected)
         return Whitened(None if self.covariance.wide else u, white, self.variance)
 
@@ -69,10 +86,10 @@ class Whitened(NamedTuple):
 
     def cross(self, left: slice, right: slice) -> Float[Array, "left right"]:
         """The products of every left column with every right one."""
-        white = self.white[:, left].T @ self.white[:, right]
-        return (
-            white if self.raw is None else (self.raw[:, left].T @ self.raw[:, right] - white) / self.variance
-        )
+        white = (self.white[:, right].T @ self.white[:, left]).T
+        if self.raw is None:
+            return white
+        return ((self.raw[:, right].T @ self.raw[:, left]).T - white) / self.variance
 
     def paired(self, left: slice, right: slice) -> Float[Array, " pairs"]:
         """The diagonal of `cross`."""

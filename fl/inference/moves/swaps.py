@@ -1,18 +1,16 @@
 """A Metropolis proposal for every unit of a last hidden layer, in blocks.
 
-With a block of B units taken out of C, put S = I + UᵀC⁻¹U and h = UᵀC⁻¹y, where U holds their features and
-those of their B proposals. Any choice s of B columns has log evidence
-
-    constant − ½T·log|S_ss| + ½ tr(h_sᵀ S_ss⁻¹ h_s),
-
-so each proposal costs one B × B factorisation.
+To replace the feature φ by φ′, put U = [φ, φ′], S = diag(−1, 1) + UᵀC⁻¹U and h = UᵀC⁻¹y. The log evidence
+gains −½T·log(−det S) + ½ tr(hᵀS⁻¹h), and C⁻¹ loses C⁻¹US⁻¹UᵀC⁻¹. So a block of units needs only the products
+under C⁻¹ of their features, their proposals and y, and accepting is one step of Gaussian elimination on those.
 """
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from fl.gaussian import cholesky, plus_identity
+from fl.gaussian import Scalar
 from fl.inference.moves.proposals import Proposal
 from fl.inference.moves.span import Span
 from fl.inference.moves.target import Target
@@ -22,49 +20,54 @@ from fl.models.base import unit_law
 INDEPENDENT_SHARE = 0.9
 SHARES = (0.9, 0.08, 0.02)
 SMALLEST_LOG_STEP = -3.5
+FEWEST_PROPOSALS, MOST_PASSES = 64, 4
+"""A narrow layer's proposals cost little beside the other moves, so it is passed over several times."""
+TOLERATED_DRIFT = 0.05
+"""Nats by which a block's accepted gains may miss the change in the refactored log evidence."""
 
 
-def _decide(
-    products: Float[Array, "all all"], thresholds: Float[Array, " block"], tasks: int
-) -> tuple[Int[Array, " block"], Array]:
+def decide(
+    products: Float[Array, "all all"], thresholds: Float[Array, " block"]
+) -> tuple[Bool[Array, " block"], Scalar]:
     """Accept in turn each proposal whose gain in log evidence beats its threshold.
 
-    `products` is I + VᵀC⁻¹V for V = [old, proposed, y]. The last rows of a factor are then (L⁻¹h)ᵀ.
-    Returns the chosen columns, and how many proposals could not be scored.
+    `products` is diag(−1, 1, 0) + VᵀC⁻¹V for V = [old, proposed, y]. Returns the verdicts and their total
+    gain, which is NaN if a proposal could not be scored.
     """
     block = len(thresholds)
+    tasks = len(products) - 2 * block
 
-    def score(chosen: Array) -> Array:
-        lower = cholesky(products[chosen[:, None], chosen[None, :]])
-        return 0.5 * (lower[block:, :block] ** 2).sum() - tasks * jnp.log(jnp.diagonal(lower)[:block]).sum()
+    def step(products: Array, entry: tuple[Array, Array]) -> tuple[Array, Array]:
+        unit, threshold = entry
+        old, new = products[unit], products[block + unit]
+        a, b, g, h, k = old[unit], new[unit], new[block + unit], old[2 * block :], new[2 * block :]
+        det = a * g - b * b
+        gain = 0.5 * ((g * h * h - 2 * b * h * k + a * k * k).sum() / det - tasks * jnp.log(-det))
+        scale = jnp.where(gain > threshold, 1 / det, 0)
+        left, right = scale * (g * old - b * new), scale * (a * new - b * old)
+        return products - jnp.outer(left, old) - jnp.outer(right, new), gain
 
-    def step(unit: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        chosen, current, failures = carry
-        proposal = chosen + block * (jnp.arange(len(chosen)) == unit)
-        proposed = score(proposal)
-        accept = proposed - current > thresholds[unit]
-        failures += jnp.isnan(proposed - current)
-        return jnp.where(accept, proposal, chosen), jnp.where(accept, proposed, current), failures
-
-    old = jnp.append(jnp.arange(block), 2 * block + jnp.arange(tasks))
-    chosen, _, failures = jax.lax.fori_loop(0, block, step, (old, score(old), jnp.zeros((), int)))
-    return chosen[:block], failures
+    gains = jax.lax.scan(step, products, (jnp.arange(block), thresholds))[1]
+    accepted = gains > thresholds
+    return accepted, jnp.where(gains <= thresholds, 0, gains).sum()
 
 
 def sweep(key: PRNGKeyArray, target: Target, theta: Theta, group: int) -> tuple[Theta, Float[Array, " 2"]]:
-    """The new θ, and the shares of proposals that were accepted and that failed numerically."""
+    """The new θ, and the shares of proposals that were accepted and of blocks that rounding spoilt."""
     model, y = target.model.at(theta), target.y
     layer, first, features = model.units(target.x)[group]
     law, (width, size) = unit_law(layer), layer.value.shape
     proposal = Proposal.around(law, size, SHARES)
     span = Span.of(model.covariance(target.x, target.extra_variance))  # type: ignore[arg-type]
-    # Blocks of n^¾ balance the n × n factorisation of each block against the B × B ones inside it.
-    blocks = -(-width // max(int(len(span.gram) ** 0.75), 8))
+    # Blocks of n^¾ balance each one's n × n factorisation against the eliminations inside it. Rounding is
+    # judged between blocks, so there are at least two.
+    blocks = max(-(-width // max(int(len(span.gram) ** 0.75), 8)), 2)
     block = -(-width // blocks)
+    is_proposal = (jnp.arange(2 * block + y.shape[1]) // block == 1).astype(y.dtype)
 
     def visit(
         carry: tuple[Array, Span], noise: tuple[Array, Array, Array]
-    ) -> tuple[tuple[Array, Span], Array]:
+    ) -> tuple[tuple[Array, Span], tuple[Array, Array, Array]]:
         (units, span), (start, white, (kind, scale, uniform)) = carry, noise
         old = jax.lax.dynamic_slice_in_dim(units, start, block)
         independent = kind < INDEPENDENT_SHARE
@@ -74,19 +77,25 @@ def sweep(key: PRNGKeyArray, target: Target, theta: Theta, group: int) -> tuple[
         weights = jnp.where(jnp.tile(independent, 2), proposal.log_weight(both), law.log_prob_each(both))
         thresholds = jnp.log(uniform) + weights[:block] - weights[block:]
 
-        columns = jnp.hstack([span.columns(first + start, block), features(new), y])
-        rest = span.without(first + start, block)
-        products = plus_identity(rest.whiten(columns).cross(slice(None), slice(None)), 1.0)
-        chosen, failures = _decide(products, thresholds, y.shape[1])
-        units = jax.lax.dynamic_update_slice_in_dim(units, both[chosen], start, axis=0)
-        counts = jnp.stack([(chosen >= block).sum(), failures])
-        return (units, rest.filled(first + start, columns[:, chosen])), counts
+        proposed = features(new)
+        products, logdet = span.pivots(first + start, block, jnp.hstack([proposed, y]))
+        evidence = -0.5 * (jnp.diagonal(products)[2 * block :] + logdet).sum()
+        accepted, gain = decide(products + jnp.diag(is_proposal), thresholds)
+        chosen = jnp.where(accepted[:, None], new, old)
+        columns = jnp.where(accepted[None, :], proposed, span.columns(first + start, block))
+        span = span.without(first + start, block).filled(first + start, columns)
+        units = jax.lax.dynamic_update_slice_in_dim(units, chosen, start, axis=0)
+        return (units, span), (accepted, evidence, gain)
 
     normal_key, uniform_key = jax.random.split(key)
+    passes = min(max(FEWEST_PROPOSALS // width, 1), MOST_PASSES)
     noise = (
-        jnp.minimum(block * jnp.arange(blocks), width - block),
-        jax.random.normal(normal_key, (blocks, block, size)),
-        jax.random.uniform(uniform_key, (blocks, 3, block)),
+        np.tile(np.minimum(block * np.arange(blocks), width - block), passes),
+        jax.random.normal(normal_key, (passes * blocks, block, size)),
+        jax.random.uniform(uniform_key, (passes * blocks, 3, block)),
     )
-    (units, _), counts = jax.lax.scan(visit, (layer.value, span), noise)
-    return theta | {model.name_of(layer): units}, counts.sum(0) / (blocks * block)
+    (units, _), (accepted, evidence, gain) = jax.lax.scan(visit, (layer.value, span), noise)
+    sound = jnp.abs(jnp.diff(evidence) - gain[:-1]) < TOLERATED_DRIFT
+    return theta | {model.name_of(layer): units}, jnp.stack([accepted.mean(), (~sound).mean()]).astype(
+        y.dtype
+    )

@@ -1,0 +1,37 @@
+"""Let fl's samplers import on a machine that has only JAX, Flax, optax, BlackJAX and Orbax.
+
+The other packages that they import annotate shapes, validate users' settings, find the cache folder and limit
+CPU threads. The accelerator checks need none of that, so any that is missing gets a stand-in that does nothing.
+"""
+
+import contextlib
+import dataclasses
+import importlib.util
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+
+class _Annotation:
+    def __class_getitem__(cls, _: Any) -> type:
+        return cls
+
+
+_SHAPED = ["Array", "ArrayLike", "Bool", "Complex", "Float", "Int", "Key", "PRNGKeyArray", "ScalarLike", "Shaped"]
+STAND_INS = {
+    "jaxtyping": SimpleNamespace(**dict.fromkeys(_SHAPED, _Annotation)),
+    "platformdirs": SimpleNamespace(),
+    "pydantic": SimpleNamespace(
+        ConfigDict=dict,
+        Field=lambda **_: None,
+        model_validator=lambda **_: lambda check: check,
+        dataclasses=SimpleNamespace(
+            dataclass=lambda cls, config, **kinds: dataclasses.dataclass(cls, **kinds)
+        ),
+    ),
+    "threadpoolctl": SimpleNamespace(
+        ThreadpoolController=lambda: SimpleNamespace(limit=lambda limits: contextlib.nullcontext())
+    ),
+}
+
+sys.modules.update({name: fake for name, fake in STAND_INS.items() if not importlib.util.find_spec(name)})
