@@ -20,6 +20,7 @@ HEADLINES = {
     "kernel/frobenius": "Frobenius error of K",
 }
 COLUMNS = {"posterior": "", "prior": "prior/", "oracle": "oracle/"}
+MOST_INPUTS = 12
 KERNELS = {"learned kernel": "", "prior kernel": "prior_kernel/", "true kernel": "oracle/"}
 TASKS = {"shift": "at a shift of {}", "transfer": "on a new task, {}-shot"}
 
@@ -29,7 +30,7 @@ def summary(result: "Result", notes: tuple[str, ...], store: str | None) -> str:
         [f"{result.name} (run {result.run_id})", *map(_wrapped, notes)],
         [textwrap.indent(_scores(result.metrics), "  ")],
         _downstream(result.metrics),
-        _details(result.metrics, result.config.model.learn or ()),
+        _details(result.metrics, result.config.model.learn or (), result.dataset.inputs),
         [_wrapped(f"warning: {warning}") for warning in result.warnings],
         [
             f"Figures and arrays: {result.artifacts}",
@@ -69,12 +70,19 @@ def _downstream(metrics: dict[str, float]) -> list[str]:
     return [textwrap.indent(table([["held-out log-likelihood", *columns], *rows]), "  ")]
 
 
-def _details(metrics: dict[str, float], learned: tuple[str, ...]) -> list[str]:
+def _details(metrics: dict[str, float], learned: tuple[str, ...], inputs: tuple[str, ...]) -> list[str]:
     lines = []
     if values := [
         f"{name} {_number(metrics[key])}" for name in learned if (key := f"hyper/{name}") in metrics
     ]:
         lines.append(f"Learned, in the model's units: {', '.join(values)}.")
+    keys = [f"hyper/lengthscale_{number}" for number in range(len(inputs))]
+    if all(key in metrics for key in keys):
+        ranked = sorted(zip(map(metrics.__getitem__, keys), inputs, strict=True))
+        shown = ", ".join(f"{name} {_number(value)}" for value, name in ranked[:MOST_INPUTS])
+        lines.append(
+            _wrapped(f"Lengthscales, shortest first: {shown}{', …' if ranked[MOST_INPUTS:] else '.'}")
+        )
     if "mcmc/rhat_max" in metrics and "mcmc/ess_min" in metrics:
         lines.append(
             f"R-hat {metrics['mcmc/rhat_max']:.3f}, ESS {metrics['mcmc/ess_min']:.0f} "
