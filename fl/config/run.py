@@ -55,7 +55,9 @@ class Config:
 
 def _learned_on_a_file(model: ModelConfig) -> tuple[Hyperparameter, ...]:
     names: tuple[Hyperparameter, ...] = ("lengthscale", "variance", "noise")
-    if model.kind == "gp" and model.kernel != "torus":
+    if model.kernel == "torus":
+        names = ("variance", "noise")
+    elif model.kind == "gp":
         # An expression may lack a hyperparameter, or give it a value.
         unset = {slot.name for slot in slots(parse(model.kernel)) if slot.value is None} | {"noise"}
         names = tuple(name for name in names if name in unset)

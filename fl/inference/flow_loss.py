@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from fl.circulant import Circulant
 from fl.gaussian import Dense, Scalar, Targets, plus_identity
@@ -31,6 +31,18 @@ def lost_share(model: Model, x: Float[Array, "rows dim"], y: Targets, kept: int)
     return squares[kept:].sum() / squares.sum()
 
 
+def random_rows(key: PRNGKeyArray, rows: int, count: int) -> Int[Array, " count"]:
+    """Distinct rows in a random order, by Floyd's algorithm, whose cost does not depend on `rows`."""
+    pick_key, order_key = jax.random.split(key)
+    lasts = jnp.arange(rows - count, rows)
+    picks = jax.random.randint(pick_key, (count,), 0, lasts + 1)
+
+    def add(index: Array, chosen: Array) -> Array:
+        return chosen.at[index].set(jnp.where((chosen == picks[index]).any(), lasts[index], picks[index]))
+
+    return jax.random.permutation(order_key, jax.lax.fori_loop(0, count, add, jnp.full_like(picks, -1)))
+
+
 @dataclass(frozen=True)
 class RandomHalves:
     """ρ of a random batch against a random half of it."""
@@ -38,7 +50,7 @@ class RandomHalves:
     batch: int
 
     def __call__(self, problem: Problem, theta: Point, key: PRNGKeyArray) -> Scalar:
-        rows = jax.random.choice(key, len(problem.x), (self.batch,), replace=False)
+        rows = random_rows(key, len(problem.x), self.batch)
         return lost_share(problem.model.at(theta), problem.x[rows], problem.y[rows], self.batch // 2)
 
 

@@ -22,6 +22,7 @@ from fl.inference.optimiser import Optimiser
 from fl.inference.posterior import Posterior
 from fl.models import Hyper, Model, Offer
 from fl.models.latent import Frozen
+from fl.models.weighted_sum import Magnitudes
 
 BATCH = 256
 WHOLE_GRID = 1024
@@ -73,7 +74,8 @@ class KernelFlow(Optimiser):
         """The entries of θ, with their powers, that multiply the whole covariance, to which ρ is blind."""
         model = self.problem.model
         hypers = {name: each for name, each in model.latents().items() if isinstance(each, Hyper)}
-        powers = {name: 1.0 for name, each in hypers.items() if "variance" in each.name}
+        variances = {name: 1.0 for name, each in hypers.items() if "variance" in each.name}
+        powers = variances or {name: 0.5 for name, each in hypers.items() if isinstance(each, Magnitudes)}
         anchored = not model.noise.learned and float(model.noise.centre.get_value()) > 0
         if anchored or not powers or not _proportional(self.problem, powers):
             return {}
@@ -94,8 +96,9 @@ class KernelFlow(Optimiser):
 
     def objectives(self) -> list[Objective]:
         x, batch = np.asarray(self.problem.x), self.option("batch_size")
-        held = next(iter(self.scale), None)
-        free = tuple(name for name in self.problem.model.latents() if name != held)
+        theta = self.problem.model.theta()
+        held = next((name for name in self.scale if theta[name].size == 1), None)
+        free = tuple(name for name in theta if name != held)
         if self.circulant:
             return [Objective(nested_by_fft, free, condition=None, tolerance=1e-7)]
         if batch == len(x) and (coarse := coarse_rows(x)):

@@ -1,8 +1,11 @@
+import itertools
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
+from scipy.stats import chisquare
 from sklearn.gaussian_process.kernels import Matern
 
 from fl.config import Config, DataConfig, InferenceConfig, ModelConfig
@@ -10,7 +13,7 @@ from fl.data import load_dataset
 from fl.errors import InputError
 from fl.experiment import prepare
 from fl.inference import fit
-from fl.inference.flow_loss import coarse_rows
+from fl.inference.flow_loss import coarse_rows, random_rows
 from fl.metrics.predicted import predicted_error
 from fl.plots.theory import theory_figures
 from fl.theory import lattice
@@ -137,6 +140,36 @@ def test_noiseless_data_with_a_singular_gram(model):
     assert np.sqrt(np.mean(errors[inside] ** 2)) < 0.05
     if "noise" not in model.get("learn", ()):
         assert any("assume a noise" in warning for warning in posterior.warnings)
+
+
+@pytest.mark.slow
+def test_normal_coefficients_get_the_likeliest_scale():
+    model = {"kind": "mixture", "member": "gp", "kernel": "matern32", "beta": "normal"}
+    posterior = fit(prepare(config(model, replace(CLEAN, variance=100.0), steps=50)).method)
+    y = np.asarray(posterior.y)
+    assert norm(posterior.gram(posterior.x), y) == pytest.approx(len(y), rel=1e-5)
+
+
+def test_every_ordered_batch_is_as_likely_however_many_rows_there_are():
+    keys = jax.random.split(jax.random.key(0), 6000)
+    batches = jax.jit(jax.vmap(lambda key: random_rows(key, 5, 3)))(keys)
+    distinct, counts = np.unique(batches, axis=0, return_counts=True)
+    assert list(map(tuple, distinct)) == list(itertools.permutations(range(5), 3))
+    assert chisquare(counts).pvalue > 1e-3
+    program = jax.make_jaxpr(lambda key: random_rows(key, 10**9, 3))(keys[0])
+    assert "[1000000000]" not in str(program)
+
+
+@pytest.mark.slow
+def test_a_torus_from_a_file_learns_its_variance_whatever_the_offset(tmp_path):
+    dataset, file = load_dataset(Config(data=TORUS)), str(tmp_path / "torus.csv")
+    np.savetxt(
+        file, np.c_[dataset.x_train, dataset.y_train + 3][::-1], delimiter=",", header="x,y", comments=""
+    )
+    data = DataConfig(file=file, test_file=file, standardize=False)
+    model = {"kind": "gp", "kernel": "torus", "smoothness": 2.5, "noise": 0.0}
+    _, found, _ = fitted(config(model, data))
+    assert found["variance"] == pytest.approx(losses(dataset.y_train[:, 0], Spectrum(2.5)).variance, rel=1e-5)
 
 
 def test_only_full_even_grids_count_as_grids():
