@@ -19,13 +19,14 @@ PARAMETERS = {
     "rq": ("lengthscale", "alpha"),
     "periodic": ("lengthscale", "period"),
     "linear": ("lengthscale?",),
+    "envelope": ("growth",),
     "nonstationary": ("lengthscale", "right_lengthscale", "smoothness", "right_smoothness?", "blend?"),
     "network": ("lengthscale", "smoothness?"),
     "bnn": ("lengthscale", "smoothness?"),
 }
 """Each kernel's parameters, in positional order. One marked `?` exists only if it is written."""
 
-DEFAULTS = {"period": 1.0, "alpha": 1.0}
+DEFAULTS = {"period": 1.0, "alpha": 1.0, "growth": 1.0}
 """The values of the parameters that have no flag."""
 RIGHT_RATIO = 0.25
 """A nonstationary kernel that names nothing for its right side has this much of the lengthscale there."""
@@ -166,7 +167,7 @@ def _factor(node: ast.expr) -> Factor:
 
 
 def _value(parameter: str, node: ast.expr) -> Value:
-    if isinstance(node, ast.List | ast.Tuple) and parameter.endswith(("lengthscale", "period")):
+    if isinstance(node, ast.List | ast.Tuple) and parameter.endswith(("lengthscale", "period", "growth")):
         return tuple(map(_number, node.elts))
     if parameter == "blend" and isinstance(node, ast.Constant) and node.value == 0:
         return 0.0

@@ -12,8 +12,8 @@ from fl.config.fields import NonNegative, section
 class KernelOptions:
     kernel: str = "rbf"
     """rbf, matern12, matern32, matern52 or matern; for cosine layers, the law of the frequencies. A gp also
-    takes rq, periodic, linear, nonstationary, network (the infinite-width limit), torus, or an expression
-    such as '4 * rbf(2) * periodic(period=0.5) + matern32'."""
+    takes rq, periodic, linear, envelope, nonstationary, network (the infinite-width limit), torus, or an
+    expression such as '4 * rbf(2) * periodic(period=0.5) + matern32'."""
     tau: NonNegative = 0.0
     """τ of the `torus` kernel, variance·(−Δ + τ²)^−smoothness."""
 

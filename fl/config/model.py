@@ -60,6 +60,7 @@ class HyperOptions:
     smoothness_prior: Prior = field(default_factory=Prior)
     period_prior: Prior = field(default_factory=Prior)
     alpha_prior: Prior = field(default_factory=Prior)
+    growth_prior: Prior = field(default_factory=Prior)
 
 
 @section

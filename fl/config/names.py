@@ -22,4 +22,4 @@ MethodName = Literal[
 
 Activation = Literal["cos", "relu", "tanh", "erf"]
 
-Hyperparameter = Literal["lengthscale", "variance", "noise", "smoothness", "period", "alpha", "tau"]
+Hyperparameter = Literal["lengthscale", "variance", "noise", "smoothness", "period", "alpha", "growth", "tau"]

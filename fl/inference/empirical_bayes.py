@@ -17,6 +17,8 @@ from fl.inference.optimiser import Optimiser
 from fl.inference.posterior import Draw, Posterior
 from fl.models import Offer
 
+STALL = 0.02
+"""With no prior, the lengthscale of an idle input grows for ever, for ever smaller parts of a nat."""
 OVERFITS = (
     "Empirical Bayes fitted the hidden weights with no prior, which can overfit; its "
     "log_marginal_likelihood is given those weights, and is not the network's."
@@ -55,11 +57,11 @@ class EmpiricalBayes(Optimiser):
 
     def objectives(self) -> list[Objective]:
         model = self.problem.model
-        objective = Objective(negative_log_evidence, tuple(model.latents()))
+        objective = Objective(negative_log_evidence, tuple(model.latents()), stall=STALL)
         if self.blocks > 1:
             if model.noise() == 0:
                 raise InputError("--inference.block-size needs --model.noise above 0; or leave it out")
-            objective = Objective(BlockLoss(self.blocks), objective.free, condition=condition_bound)
+            objective = replace(objective, loss=BlockLoss(self.blocks), condition=condition_bound)
         return [objective.loosened() if weight_names(model) else objective]
 
     def finish(self, progress: Progress) -> Posterior:

@@ -116,7 +116,7 @@ class LBFGS:
             return search.memory, _narrowed(line, rise, slope, ~lower)
 
         memory, ahead = jax.lax.cond(accept | last | lost, turn, stay)
-        progressed = at.value < search.milestone - objective.tolerance
+        progressed = at.value < search.milestone - max(objective.tolerance, objective.stall)
         idle = jnp.where(progressed, 0, search.idle + 1)
         negligible = 1e-3 * objective.tolerance + 1e-10 * jnp.abs(at.value)
         promised = -at.gradient @ ahead.direction

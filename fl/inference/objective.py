@@ -58,6 +58,8 @@ class Objective:
     patience: int = 25
     """L-BFGS has converged once this many gradients have lowered the loss by less than `tolerance`.
     Adam has if repeating the move of its second half would lower it by less."""
+    stall: float = 0.0
+    """If larger, it replaces `tolerance` over `patience` gradients. A quick descent still ends precisely."""
 
     def loosened(self) -> "Objective":
         """For a log density over hidden weights, whose last hundredths of a nat take thousands of steps."""

@@ -4,12 +4,13 @@ from fl.kernels.base import Kernel, Product, Scaled, Sum
 from fl.kernels.named import NAMED, from_expression
 from fl.kernels.network import FiniteNetwork, InfiniteNetwork
 from fl.kernels.nodes import Spectrum
-from fl.kernels.nonstationary import Linear, Nonstationary
+from fl.kernels.nonstationary import Envelope, Linear, Nonstationary
 from fl.kernels.stationary import RBF, Matern, Matern12, Matern32, Matern52, Periodic, RationalQuadratic
 
 __all__ = [
     "NAMED",
     "RBF",
+    "Envelope",
     "FiniteNetwork",
     "InfiniteNetwork",
     "Kernel",

@@ -10,7 +10,7 @@ from scipy.special import gammaincinv, gammaln, logsumexp, softmax
 from fl.kernels import nodes
 from fl.kernels.base import Kernel, Product, Scaled, Sum
 from fl.kernels.network import FiniteNetwork, InfiniteNetwork
-from fl.kernels.nonstationary import Linear, Nonstationary
+from fl.kernels.nonstationary import Envelope, Linear, Nonstationary
 
 Inputs = Float[np.ndarray, "rows dim"]
 Features = Float[np.ndarray, "rows width"]
@@ -21,6 +21,7 @@ DEEP_WIDTH = 1024
 """The width of the deep network that stands in for an infinite one, at a cost of its square."""
 
 _network_features = jax.jit(lambda network, x: network.features(x))
+_amplitude = jax.jit(lambda kernel, x: kernel.amplitude(x))
 _local = jax.jit(lambda kernel, share, dim: kernel.local(share, dim), static_argnums=2)
 _share = jax.jit(lambda kernel, x: kernel.share(x))
 
@@ -37,6 +38,8 @@ def expand(kernel: Kernel, rng: np.random.Generator, dim: int) -> Expansion:
             return _product(expand(left, rng, dim), expand(right, rng, dim), rng, dim)
         case Linear(lengthscale):
             return lambda x: x / np.asarray(lengthscale)
+        case Envelope():
+            return lambda x: np.asarray(_amplitude(kernel, x))[:, None]
         case FiniteNetwork():
             return lambda x: np.asarray(_network_features(kernel, x))
         case Nonstationary():

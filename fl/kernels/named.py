@@ -7,7 +7,7 @@ from typing import Any
 
 from fl.config.expression import Expression, Factor, Slot
 from fl.kernels.base import Kernel, Scaled
-from fl.kernels.nonstationary import Linear, Nonstationary
+from fl.kernels.nonstationary import Envelope, Linear, Nonstationary
 from fl.kernels.stationary import RBF, Matern, Matern12, Matern32, Matern52, Periodic, RationalQuadratic
 
 Maker = Callable[..., Kernel]
@@ -21,6 +21,7 @@ NAMED: dict[str, Maker] = {
     "rq": RationalQuadratic,
     "periodic": Periodic,
     "linear": Linear,
+    "envelope": Envelope,
     "nonstationary": Nonstationary,
 }
 

@@ -20,6 +20,21 @@ class Linear(Kernel):
         return jnp.inner(x / scale, z / scale)
 
 
+class Envelope(Kernel):
+    """a(x)·a(z), with a(x) = Π_d g_d^asinh(x_d). In a product it scales the other kernel's functions by a.
+
+    Near 0, a grows by the factor g_d per unit of input d. The asinh tames it to a power at outlying inputs.
+    """
+
+    growth: Lengthscale = 1.0
+
+    def amplitude(self, x: Rows) -> Diagonal:
+        return jnp.exp(jnp.arcsinh(x) @ jnp.log(per_input(self.growth, x.shape[1])))
+
+    def gram(self, x: Rows, z: Points) -> Gram:
+        return jnp.outer(self.amplitude(x), self.amplitude(z))
+
+
 class Nonstationary(Kernel):
     """The Paciorek–Stein Matérn, whose lengthscale and smoothness change where the first input crosses 0.
 

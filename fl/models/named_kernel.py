@@ -19,7 +19,8 @@ def _hyper(config: ModelConfig, slot: Slot, dim: int, label: str, learnable: boo
     centre = np.asarray(slot.filled(config))
     if not (learnable and slot.name in (config.learn or ())):
         return Hyper(label, centre)
-    shape = (dim,) if config.ard and dim > 1 and slot.name == "lengthscale" else ()
+    per_input = slot.name == "growth" or (config.ard and slot.name == "lengthscale")
+    shape = (dim,) if per_input and dim > 1 else ()
     prior = getattr(config, f"{slot.name}_prior")
     return Hyper(label, centre, prior, centre.shape or shape)
 

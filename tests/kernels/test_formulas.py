@@ -6,6 +6,7 @@ from sklearn.gaussian_process import kernels as sk
 
 from fl.kernels import (
     RBF,
+    Envelope,
     InfiniteNetwork,
     Linear,
     Matern,
@@ -53,6 +54,13 @@ def test_kernels_match_scikit_learn(kernel, reference):
 def test_periodic_is_a_product_of_exp_sine_squareds():
     lines = [sk.ExpSineSquared(SCALES[d], 1.3)(X[:, [d]], Z[:, [d]]) for d in range(3)]
     np.testing.assert_allclose(Periodic(SCALES, 1.3)(X, Z), np.prod(lines, 0), atol=1e-13)
+
+
+def test_an_envelope_scales_the_functions_of_another_kernel():
+    left, right = (np.prod((rows + np.hypot(rows, 1)) ** np.log(SCALES), axis=1) for rows in (X, Z))
+    kernel = RBF(0.7) * Envelope(SCALES)
+    np.testing.assert_allclose(kernel(X, Z), np.diag(left) @ sk.RBF(0.7)(X, Z) @ np.diag(right))
+    np.testing.assert_allclose(kernel.diagonal(X), left**2)
 
 
 def test_matern_matches_the_bessel_formula():

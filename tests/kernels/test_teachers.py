@@ -76,7 +76,7 @@ def test_inputs_follow_the_range_the_gap_and_the_shift():
         ({"teacher": "matern12"}, 2e-3),
         ({"teacher": "matern32", "dim": 2}, 2e-3),
         ({"teacher": "rbf([0.5, 1, 2, 4, 8])", "dim": 5}, 0.05),
-        ({"teacher": "rq(2) * periodic(1, 0.7) + 0.2 * linear", "shift": 1.0}, 1e-4),
+        ({"teacher": "rq(2) * periodic(1, 0.7) + 0.2 * linear * envelope(1.5)", "shift": 1.0}, 1e-4),
         ({"teacher": "nonstationary(1, 0.3, 0.7, 2.5)"}, 5e-3),
         ({"teacher": "nonstationary(blend=0.3)"}, 5e-3),
         ({"teacher": "network", "activation": "relu", "depth": 2}, 1e-5),
