@@ -1,7 +1,7 @@
 """Let fl's samplers import on a machine that has only JAX, Flax, optax, BlackJAX and Orbax.
 
-The other packages that they import annotate shapes, validate users' settings, find the cache folder and limit
-CPU threads. The accelerator checks need none of that, so any that is missing gets a stand-in that does nothing.
+The other packages that they import annotate shapes, validate users' settings, find the cache folder and
+limit CPU threads. The accelerator checks need none of that, so any that is missing gets an idle stand-in.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ class _Annotation:
         return cls
 
 
-_SHAPED = ["Array", "ArrayLike", "Bool", "Complex", "Float", "Int", "Key", "PRNGKeyArray", "ScalarLike", "Shaped"]
+_SHAPED = ("Array", "ArrayLike", "Bool", "Complex", "Float", "Int", "Key", "PRNGKeyArray", "ScalarLike")
 STAND_INS = {
     "jaxtyping": SimpleNamespace(**dict.fromkeys(_SHAPED, _Annotation)),
     "platformdirs": SimpleNamespace(),

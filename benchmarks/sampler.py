@@ -120,10 +120,8 @@ def measure(sampler: str, case: str) -> tuple[float, float, float, float, float]
 
 
 def main(cases: list[str], /, samplers: tuple[str, ...] = (*PEERS, *OURS)) -> None:
-    """Ratios are to the first sampler. fl's counts only if it matches the reference."""
-    print(
-        f"| case | sampler | CPU s | ESS | R-hat | largest z | log evidence | ESS/s | ratio to {samplers[0]} |"
-    )
+    """Ratios are to the first sampler. One that misses the reference gets none."""
+    print("| case | sampler | CPU s | ESS | R-hat | largest z | log evidence | ESS/s | ratio |")
     print("|---" * 9 + "|")
     for case in cases:
         rates = {}

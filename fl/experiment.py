@@ -11,6 +11,7 @@ from fl.data import load_dataset
 from fl.data.dataset import Dataset
 from fl.data.downstream import Downstream, load_downstream
 from fl.inference import Method, Problem, build_method
+from fl.inference.guards import check_size
 from fl.models import build_model
 
 if TYPE_CHECKING:
@@ -29,9 +30,14 @@ class Experiment:
 def prepare(config: Config, dataset: Dataset | None = None, features: "Module | None" = None) -> Experiment:
     """`dataset` stands in for the rows that the config would draw or read. `features` is a Flax module."""
     cache_compilation()
-    dataset = dataset or load_dataset(config)
+    if dataset is None and config.data.file is not None:
+        dataset = load_dataset(config)
+    rows, dim = dataset.x_train.shape if dataset else (config.data.n_train, config.data.dim)
     config = replace(config, model=resolve_model(config))
-    model = build_model(config.model, dataset.x_train.shape[1], config.stream("features"), features)
+    model = build_model(config.model, dim, config.stream("features"), features)
+    # A teacher's rows take long to draw, so too many are refused first.
+    check_size(model, rows)
+    dataset = dataset or load_dataset(config)
     model.check_rows(dataset.x_train, dataset.y_train)
     problem = Problem(model, *jax.device_put((dataset.x_train, dataset.y_train, dataset.probes)))
     method = build_method(problem, config.inference, config.stream("sampler"))

@@ -1,17 +1,18 @@
 """Refuse problems that memory or floating point cannot hold, before they give a wrong answer."""
 
+import math
 from dataclasses import replace
 
 import jax
 import numpy as np
 from jaxtyping import Array
 
-from fl.backend import cores
+from fl.backend import batched, cores
 from fl.errors import NumericalError
 from fl.inference.method import Method
 from fl.inference.posterior import Draw, Posterior, equal_weights
-from fl.memory import require_memory
-from fl.models import FeatureModel, Hyper
+from fl.memory import crowding, require_memory
+from fl.models import FeatureModel, Hyper, Model
 
 DOUBTFUL_CONDITION = 1e13
 """Beyond this condition number, a solve in float64 may keep fewer than three digits."""
@@ -25,14 +26,17 @@ CAUSE = (
 )
 
 
-def check_memory(method: Method) -> None:
-    model, rows = method.problem.model, len(method.problem.x)
+def check_size(model: Model, rows: int, chains: int = 1) -> None:
+    floats = (chains if batched() else min(chains, cores())) * model.working_floats(rows)
     if isinstance(model, FeatureModel):
-        remedy = "lower --model.width, or use fewer rows"
+        remedy = f"a --model.width {math.ceil(crowding(floats))} times smaller would fit"
     else:
         remedy = "use --model.kind rff or bnn, whose memory is linear in the rows"
-    side_by_side = min(method.config.chains or 1, cores())
-    require_memory(side_by_side * model.working_floats(rows), f"fitting this model to {rows:,} rows", remedy)
+    require_memory(floats, f"fitting this model to {rows:,} rows", remedy)
+
+
+def check_memory(method: Method) -> None:
+    check_size(method.problem.model, len(method.problem.x), method.config.chains or 1)
     # Records are held twice while they are joined or saved.
     require_memory(2 * method.kept_floats(), "keeping the draws", "lower --inference.draws or --model.width")
 

@@ -1,7 +1,7 @@
 """Geweke's test, in its independent form.
 
-Draw θ from the prior and y given θ, so θ is an exact posterior draw. After any correct move, (θ, y) has the same
-joint law, so every statistic's change has mean zero. The replicates are independent, which makes z exact.
+Draw θ from the prior and y given θ, so θ is an exact posterior draw. After any correct move, (θ, y) has the
+same joint law, so every statistic's change has mean zero. The replicates are independent, so z is exact.
 """
 
 import importlib

@@ -2,7 +2,7 @@
 
 To replace the feature φ by φ′, put U = [φ, φ′], S = diag(−1, 1) + UᵀC⁻¹U and h = UᵀC⁻¹y. The log evidence
 gains −½T·log(−det S) + ½ tr(hᵀS⁻¹h), and C⁻¹ loses C⁻¹US⁻¹UᵀC⁻¹. So a block of units needs only the products
-under C⁻¹ of their features, their proposals and y, and accepting is one step of Gaussian elimination on those.
+under C⁻¹ of their features, their proposals and y, and accepting is a step of elimination on those.
 """
 
 import jax
