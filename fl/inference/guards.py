@@ -17,6 +17,7 @@ from fl.models import FeatureModel, Hyper, Model
 DOUBTFUL_CONDITION = 1e13
 """Beyond this condition number, a solve in float64 may keep fewer than three digits."""
 HOPELESS_CONDITION = 1e15
+HARMLESS_CONDITION = 1e11
 CHECKED_DRAWS = 8
 CHECKED_ROWS = 2000
 
@@ -45,8 +46,18 @@ def _condition_number(draw: Draw) -> Array:
     return draw.model.covariance(draw.x).condition_number()
 
 
+def _condition_bound(draw: Draw) -> Array:
+    """‖C‖₁ ≤ n·max Cᵢᵢ and ‖C⁻¹‖₁ ≤ √n/σ², with nothing to factor."""
+    largest = draw.model.variances(draw.x).max(initial=0) + draw.model.output_bias
+    return len(draw.x) ** 1.5 * (largest / draw.model.noise() ** 2 + 1)
+
+
 def _worst_condition(posterior: Posterior) -> float:
-    worst = float(np.max(posterior.thin(CHECKED_DRAWS).each(_condition_number)))
+    """The condition number, or a bound on it if that is harmless."""
+    draws = posterior.thin(CHECKED_DRAWS)
+    if (bound := float(np.max(draws.each(_condition_bound)))) < HARMLESS_CONDITION:
+        return bound
+    worst = float(np.max(draws.each(_condition_number)))
     if not worst < HOPELESS_CONDITION:
         raise NumericalError(f"the covariance of the training rows is singular in float64: {CAUSE}")
     return worst
