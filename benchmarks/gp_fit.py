@@ -1,10 +1,11 @@
-"""Empirical Bayes for an ARD RBF Gaussian process: fl against scikit-learn, in CPU seconds.
+"""Empirical Bayes for an ARD RBF Gaussian process: fl, scikit-learn and tinygp, in CPU seconds.
 
-    python benchmarks/gp_fit.py [--rows 1000] [--dim 8] [--starts 4]
+    uv run --group bench python benchmarks/gp_fit.py [--rows 1000] [--dim 8] [--starts 4]
 
-Both learn the lengthscales, the variance and the noise, from the same starting points, with one BLAS thread.
+All learn the lengthscales, the variance and the noise, from the same starting points, with one BLAS thread.
 fl is timed twice: on its first run ever, which compiles, and as on any later run of the same shape, which
-traces its program again and reads the compiled one from disk.
+traces its program again and reads the compiled one from disk. tinygp's gradient is compiled once, and
+follows SciPy's L-BFGS-B within the bounds that scikit-learn uses.
 """
 
 import tempfile
@@ -13,8 +14,11 @@ import warnings
 from dataclasses import replace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import tinygp
 import tyro
+from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
@@ -25,6 +29,27 @@ from fl.data import load_dataset
 from fl.experiment import prepare
 from fl.inference import fit
 from fl.inference.optimiser import Optimiser
+
+BOUNDS = np.log([1e-5, 1e5])
+
+
+def with_scikit_learn(x: np.ndarray, y: np.ndarray, start: dict[str, np.ndarray]) -> float:
+    signal = ConstantKernel(float(start["variance"])) * RBF(start["lengthscale"])
+    peer = GaussianProcessRegressor(signal + WhiteKernel(float(start["noise"]) ** 2), alpha=0)
+    return peer.fit(x, y).log_marginal_likelihood_value_
+
+
+@jax.jit
+@jax.value_and_grad
+def _tinygp_loss(logs: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+    values = jnp.exp(logs)
+    kernel = values[0] * tinygp.kernels.ExpSquared()
+    return -tinygp.GaussianProcess(kernel, x / values[2:], diag=values[1]).log_probability(y)
+
+
+def with_tinygp(x: np.ndarray, y: np.ndarray, start: dict[str, np.ndarray]) -> float:
+    logs = np.log(np.hstack([start["variance"], start["noise"] ** 2, start["lengthscale"]]))
+    return -minimize(_tinygp_loss, logs, (x, y), "L-BFGS-B", jac=True, bounds=[BOUNDS] * len(logs)).fun
 
 
 def main(rows: int = 1000, dim: int = 8, starts: int = 4, seed: int = 0) -> None:
@@ -52,15 +77,14 @@ def main(rows: int = 1000, dim: int = 8, starts: int = 4, seed: int = 0) -> None
         jax.device_get(method.problem.model.at({k: v[start] for k, v in points.items()}).hyperparameters())
         for start in range(starts)
     ]
-    began, optima = time.process_time(), []
-    for value in values:
-        signal = ConstantKernel(float(value["variance"])) * RBF(value["lengthscale"])
-        peer = GaussianProcessRegressor(signal + WhiteKernel(float(value["noise"]) ** 2), alpha=0)
-        optima.append(peer.fit(x, y).log_marginal_likelihood_value_)
-    theirs = time.process_time() - began
+    peers = {}
+    for label, peer in {"scikit-learn": with_scikit_learn, "tinygp": with_tinygp}.items():
+        began = time.process_time()
+        peers[label] = max(peer(x, y, start) for start in values), time.process_time() - began
+    theirs = peers["scikit-learn"][1]
 
     print(f"{'':16}{'log evidence':>14}{'CPU s':>8}{'speed':>8}")
-    for label, (evidence, seconds) in {"scikit-learn": (max(optima), theirs), **ours}.items():
+    for label, (evidence, seconds) in (peers | ours).items():
         print(f"{label:16}{evidence:14.6f}{seconds:8.1f}{theirs / seconds:7.1f}×")
 
 
