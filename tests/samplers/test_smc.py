@@ -72,6 +72,33 @@ def test_a_network_matches_importance_sampling(build, reference):
     assert abs(posterior.metrics["smc/log_evidence"] - evidence["mean"]) < 4 * evidence["sd"] / 10
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "draw_coefficients"),
+    [
+        ({"kind": "mixture", "beta": "normal"}, lambda rng, size: rng.normal(size=(size, 3)) ** 2),
+        ({"kind": "mkl", "concentration": 0.5}, lambda rng, size: rng.dirichlet([0.5] * 3, size)),
+        (
+            {"kind": "average", "limit_weight": 0.7},
+            lambda rng, size: rng.multinomial(1, [0.8, 0.1, 0.1], size),
+        ),
+    ],
+)
+def test_members_with_a_learned_lengthscale_match_importance_sampling(build, model, draw_coefficients):
+    ratios, size, rng = (0.5, 1.0, 2.0), 50_000, np.random.default_rng(0)
+    options = {"member": "gp", "lengthscale_ratios": ratios, "learn": ("lengthscale",), "output_bias": True}
+    method = build(model | options, {"n_train": 8, "tasks": 2, "noise": 0.3}, method="smc", chains=16)
+    x, y = np.asarray(method.problem.x), np.asarray(method.problem.y)
+    lengthscales = 0.5 * np.exp(rng.normal(size=(size, 1))) * ratios
+    grams = np.exp(-0.5 * ((x - x.T) / lengthscales[:, :, None, None]) ** 2)
+    covariances = np.einsum("sj,sjab->sab", draw_coefficients(rng, size), grams) + 1 + 0.09 * np.eye(8)
+    weights = np.exp(log_evidences(covariances, y))
+    value, error = estimate(fit(method))
+    assert (
+        abs(value - np.log(weights.mean())) < 4 * np.hypot(error, stats.sem(weights) / weights.mean()) < 0.3
+    )
+
+
 def test_chunks_change_no_particle(build, in_chunks, assert_same):
     method = build(GP, GP_DATA, method="smc", chains=2, particles=50)
     assert_same(in_chunks(method), in_chunks(method, single=True))
