@@ -40,7 +40,10 @@ class Hamiltonian(Cycle):
         # The gradient is taken where the step lands, which makes it symplectic. `blackjax.sghmc` takes it
         # where the step starts, which is stable only for ε < α/λ, and keeps one minibatch for a trajectory.
         value, gradient = slope(position + pace.step_size * momentum)
-        return *diffusions.sghmc(pace.friction)(key, position, momentum, gradient, pace.step_size), value
+        position, momentum = diffusions.sghmc(pace.friction)(
+            key, position, momentum, gradient, pace.step_size
+        )
+        return position, momentum, value
 
 
 class Sghmc(CyclicalSampler):

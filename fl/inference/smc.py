@@ -96,10 +96,10 @@ class Sequential(Method):
     def init(self) -> Progress:
         model, replicates = self.problem.model, self.option("chains")
         theta = init_chains(_draw, (model, np.zeros(self.option("particles"))), self.key, replicates)
-        ones = {name: np.ones(value.shape) for name, value in continuous(model, model.theta()).items()}
+        ones = jax.tree.map(jnp.ones_like, continuous(model, model.theta()))
         # Without rows, the prior draws are the answer.
         level, stages = (np.inf, FINAL_STAGES) if len(self.problem.x) else (0.0, 0)
-        tuning = Tuning(np.asarray(FIRST_STEP_SIZE), ones)
+        tuning = jax.device_get(Tuning(jnp.asarray(FIRST_STEP_SIZE), ones))
         return Progress(State(theta, tuning, np.asarray(level), np.zeros(replicates), np.asarray(stages)))
 
     def plan(self, progress: Progress) -> Plan:
@@ -187,7 +187,7 @@ def _retuned(target: Target, tuning: Tuning, means: Records) -> Tuning:
         name: inverse_mass(target, jnp.asarray(means[f"moments/{name}"].mean((0, 1))))
         for name in tuning.inverse_mass
     }
-    return Tuning(np.asarray(step_size), jax.device_get(masses))
+    return jax.device_get(Tuning(jnp.asarray(step_size), masses))
 
 
 def _doubts(spread: float, failures: float) -> list[str]:

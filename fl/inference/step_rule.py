@@ -40,7 +40,7 @@ def survey(gradient: Callable[[Flat, PRNGKeyArray], Flat], position: Flat, key: 
         return bent / length, (slope, length)
 
     keys = jax.random.split(key, PROBES + 1)
-    _, (slopes, lengths) = jax.lax.scan(probe, jax.random.normal(keys[0], position.shape), keys[1:])
+    slopes, lengths = jax.lax.scan(probe, jax.random.normal(keys[0], position.shape), keys[1:])[1]
     errors = slopes - slopes.mean(0, keepdims=True)
     return Landscape(lengths[PROBES // 2 :].max(), jnp.linalg.eigvalsh(errors @ errors.T)[-1] / (PROBES - 1))
 
