@@ -63,7 +63,7 @@ def member_figures(posterior: Posterior, arrays: dict[str, np.ndarray]) -> dict[
     model = posterior.model
     if not isinstance(model, Combination):
         return {}
-    width = max(4.2, 0.65 * min(len(model.kernel_of), MOST_TICKS))
+    width = max(4.2, 0.8 * min(len(model.kernel_of), MOST_TICKS))
     figure, axes = panels(1, 1 + (model.copies > 1), width, 3)
     _bars(axes[0, 0], model, arrays)
     if model.copies > 1:
