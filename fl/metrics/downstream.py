@@ -1,5 +1,7 @@
 """The learned kernel on shifted inputs and on new tasks, beside the prior's and the teacher's."""
 
+from dataclasses import replace
+
 import numpy as np
 from jaxtyping import PRNGKeyArray
 from threadpoolctl import threadpool_limits
@@ -15,7 +17,7 @@ from fl.metrics.transfer import Blocks, Points, Rows, few_shot_scores
 
 LEARNED, PRIOR_KERNEL, ORACLE = "", "prior_kernel/", "oracle/"
 """The prefixes. `prior/` would mean no data at all, as it does in every other metric."""
-MOST_ROWS = 2048
+MOST_ROWS = 1024
 """For the GPs that stand beside a fit under shift."""
 MOST_POINTS = 2048
 """Per call of their kernels."""
@@ -62,25 +64,28 @@ def _transfer(posterior: Posterior, before: Posterior, dataset: Dataset, task: F
     return metrics
 
 
-def _reference_predictions(before: Posterior, rows: Dataset) -> dict[str, Prediction]:
-    """Of the GPs with the prior's kernel and with the teacher's."""
+def _reference_predictions(before: Posterior, shifted: list[Dataset]) -> list[dict[str, Prediction]]:
+    """Of the GPs with the prior's kernel and the teacher's. The shifts share the training rows' Gram."""
+    rows, at = shifted[0], np.vstack([each.x_test for each in shifted])
     assert rows.truth is not None
-    parts = [
-        _references(before, rows, rows.x_train, rows.x_test[start : start + MOST_POINTS])
-        for start in range(0, len(rows.x_test), MOST_POINTS)
-    ]
-    predictions = {}
-    for who in parts[0]:
-        grams, crosses, variances = zip(*(part[who] for part in parts), strict=True)
-        kernel = Blocks(grams[0], np.hstack(crosses), np.hstack(variances))
-        predictions[who] = kernel.smoother(rows.truth.noise).predict(rows.y_train)
+    predictions: list[dict[str, Prediction]] = [{} for _ in shifted]
+    if len(rows.x_train) > MOST_ROWS:
+        return predictions
+    parts: dict[str, list[Prediction]] = {PRIOR_KERNEL: [], ORACLE: []}
+    for start in range(0, len(at), MOST_POINTS):
+        for who, kernel in _references(before, rows, rows.x_train, at[start : start + MOST_POINTS]).items():
+            parts[who].append(kernel.smoother(rows.truth.noise).predict(rows.y_train))
+    for who, chunks in parts.items():
+        moments = np.concatenate([(chunk.means, chunk.variances) for chunk in chunks], axis=2)
+        for each, (means, variances) in zip(predictions, np.split(moments, len(shifted), 2), strict=True):
+            each[who] = replace(chunks[0], means=means, variances=variances)
     return predictions
 
 
-def _shift(posterior: Posterior, before: Posterior, shift: float, rows: Dataset) -> dict[str, float]:
-    predictions = {LEARNED: predict(posterior, rows, rows.x_test)}
-    if len(rows.x_train) <= MOST_ROWS:
-        predictions |= _reference_predictions(before, rows)
+def _shift(
+    posterior: Posterior, shift: float, rows: Dataset, references: dict[str, Prediction]
+) -> dict[str, float]:
+    predictions = {LEARNED: predict(posterior, rows, rows.x_test), **references}
     found = {
         who: {name: value for name, value in scores(prediction, rows).items() if name in SCORES}
         for who, prediction in predictions.items()
@@ -103,8 +108,9 @@ def downstream_metrics(
     with threadpool_limits(1), np.errstate(divide="ignore", invalid="ignore"):
         before = prior_of(posterior, dataset, key)
         metrics = _transfer(posterior, before, dataset, tasks.few_shot) if tasks.few_shot else {}
-        for shift, rows in tasks.shifted.items():
-            metrics |= _shift(posterior, before, shift, rows)
+        references = _reference_predictions(before, [*tasks.shifted.values()]) if tasks.shifted else []
+        for (shift, rows), others in zip(tasks.shifted.items(), references, strict=True):
+            metrics |= _shift(posterior, shift, rows, others)
     too_many = f"The prior's and the true kernel are not tried under shift on over {MOST_ROWS:,} rows."
     warnings = (too_many,) if tasks.shifted and len(dataset.x_train) > MOST_ROWS else ()
     return {name: value for name, value in sorted(metrics.items()) if np.isfinite(value)}, warnings

@@ -29,7 +29,7 @@ def _curves(ax: Axes, metrics: dict[str, float], task: str, amounts: Sequence[fl
     for who, (name, line) in KERNELS.items():
         values = np.array([metrics.get(who + group(task, amount) + score, np.nan) for amount in amounts])
         if np.isfinite(values).any():
-            ax.plot(amounts, values, **line, marker="o", markersize=3, label=name)
+            ax.plot(amounts, values, **line, marker="o", markersize=2.7 * line["linewidth"], label=name)
             drawn += values[np.isfinite(values)].tolist()
     if score == "f/error" and drawn and 0 < 10 * min(drawn) < max(drawn):
         log_axis(ax.yaxis)

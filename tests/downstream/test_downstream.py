@@ -15,7 +15,7 @@ from fl.cli import main
 from fl.config.files import build_config
 from fl.data.teacher import teacher_process
 from fl.experiment import prepare
-from fl.inference import fit
+from fl.inference import fit, method_class
 from fl.metrics.downstream import downstream_metrics
 from fl.runs.store import Store
 
@@ -79,7 +79,8 @@ def test_the_frozen_kernel_is_the_posterior_mean_and_the_priors_stands_beside_it
         assert metrics[f"{who}transfer/3/f/error"] == pytest.approx(np.mean(errors))
 
 
-def test_a_shift_gives_the_rows_of_a_run_with_that_shift():
+def test_a_shift_gives_the_rows_of_a_run_with_that_shift(monkeypatch):
+    monkeypatch.setattr("fl.metrics.downstream.MOST_POINTS", 11)
     experiment, metrics = measured(TEACHER | GP | {"downstream.shifts": [-0.5, 0]})
     for name, shift in ("-0.5", -0.5), ("0", 0):
         rows = prepare(build_config(TEACHER | GP | {"data.shift": shift})).dataset
@@ -208,3 +209,27 @@ def test_tasks_can_be_added_to_a_finished_run_and_asked_of_its_result(tmp_path, 
     np.testing.assert_allclose([prediction.mean[:, 0], prediction.sd_y[:, 0]], expected)
     with pytest.raises(fl.InputError, match="each of the 2 rows"):
         result.transfer(x, y[:1], at)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model.width": 4, "inference.chains": 2, "inference.warmup": 12, "inference.draws": 12},
+        GP | {"model.learn": ["lengthscale"], "inference.method": "empirical-bayes"},
+    ],
+)
+def test_adding_tasks_takes_no_step_of_inference(settings, tmp_path, monkeypatch):
+    monkeypatch.setattr("fl.plots.run_figures", lambda *_: {})
+    first = fl.run(TEACHER | settings, store=tmp_path)
+    monkeypatch.setattr(method_class(first.config.inference.method), "advance", None)
+    again = fl.run({"downstream.shots": [4], "downstream.shifts": [1]}, resume="latest", store=tmp_path)
+    jax.tree.map(np.testing.assert_array_equal, again.posterior.theta, first.posterior.theta)
+    assert first.downstream(shots=[4], shifts=[1]).items() <= again.metrics.items()
+
+
+@pytest.mark.slow
+def test_the_torus_kernel_transfers_as_the_oracle_when_it_is_the_teachers():
+    teacher = {"data.teacher": "torus", "data.n_train": 8, "data.n_test": 9, "downstream.shots": [6]}
+    metrics = measured(teacher | {"model.kind": "gp", "model.kernel": "torus"})[1]
+    assert metrics["transfer/6/f/error"] == pytest.approx(metrics["oracle/transfer/6/f/error"])
