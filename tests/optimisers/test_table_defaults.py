@@ -1,4 +1,4 @@
-"""The defaults on a table, the config files for one, and the benchmark that runs them."""
+"""The defaults on a table."""
 
 import numpy as np
 import pytest
