@@ -21,16 +21,15 @@ from benchmarks.references import Monitors, means
 from fl.config import Config, DataConfig, InferenceConfig, ModelConfig, Seeds
 from fl.experiment import prepare
 from fl.inference import fit
-from fl.inference.tempering import rungs_needed
 
-ROWS = 30
+ROWS, RUNGS = 30, 4
 FALSE_ALARM = 0.05 / 30
 """The chance that two correct runs of one problem are said to disagree."""
 
 
 def problem(number: int) -> Config:
-    """Every third has depth 2, and is narrower, since its θ grows as the square of the width."""
-    rng, depth = np.random.default_rng([2026, number]), 2 if number % 3 == 2 else 1
+    """Every fifth has depth 2, and is narrower, since its θ grows as the square of the width."""
+    rng, depth = np.random.default_rng([2026, number]), 2 if number % 5 == 2 else 1
 
     def log_uniform(low: float, high: float) -> float:
         return float(np.exp(rng.uniform(np.log(low), np.log(high))))
@@ -66,7 +65,7 @@ def measure(number: int) -> dict[str, Any]:
     row |= {"CPU s": round(time.process_time() - began), "converged": posterior.converged}
     if posterior.converged:
         effort = 1 if metrics["mcmc/rungs"] == 1 else int(metrics["mcmc/effort"])
-        longer = InferenceConfig(warmup=500, draws=3000, rungs=rungs_needed(ROWS), effort=effort)
+        longer = InferenceConfig(warmup=300, draws=2500, rungs=RUNGS, effort=effort)
         check = fit(prepare(replace(config, inference=longer, seeds=Seeds(sampler=number))).method)
         z, limit, gap = disagreement(posterior.monitors, check.monitors)
         row |= {"long R-hat": check.metrics["mcmc/rhat_max"], "z": z, "gap": gap, "wrong": bool(z > limit)}

@@ -62,7 +62,7 @@ def cores() -> int:
 
 
 def key_from(stream: np.random.SeedSequence) -> jax.Array:
-    return jax.random.wrap_key_data(stream.generate_state(2), impl="threefry2x32")
+    return jax.random.wrap_key_data(jax.device_put(stream.generate_state(2)), impl="threefry2x32")
 
 
 @cache

@@ -24,7 +24,7 @@ class Adaptation(NamedTuple):
     inverse_mass: Theta
     sums: Theta
     """Over the current window, of `_moments`."""
-    count: Array
+    seen: Array
 
     def tuning(self, warming: Array) -> Tuning:
         log_step = jnp.where(warming, self.averaging.log_step_size, self.averaging.log_step_size_avg)
@@ -69,7 +69,7 @@ def _renewed(adaptation: Adaptation, target: Target) -> Adaptation:
     step_size, latents, masses = jnp.exp(adaptation.averaging.log_step_size_avg), target.model.latents(), {}
     hypers = [name for name in adaptation.sums if isinstance(latents[name], Hyper)]
     for name, sums in adaptation.sums.items():
-        means = sums / adaptation.count
+        means = sums / adaptation.seen
         # On the way to the mode the gradient has a mean, which says nothing of the curvature.
         masses[name] = inverse_mass(target, means[:3].at[2].set(jnp.maximum(means[2] - means[3] ** 2, 0)))
     if hypers and len(hypers) < len(masses):
@@ -95,10 +95,10 @@ def adapt(
     counted = adaptation._replace(
         averaging=update(adaptation.averaging, acceptance),
         sums={name: sums + _moments(theta[name], gradient[name]) for name, sums in adaptation.sums.items()},
-        count=adaptation.count + 1,
+        seen=adaptation.seen + 1,
     )
     ends = (done + 1 == (jnp.array(WINDOW_ENDS) * warmup).astype(int)).any()
-    ends &= counted.count >= FEWEST_IN_WINDOW
+    ends &= counted.seen >= FEWEST_IN_WINDOW
     options = adaptation, _renewed(counted, target), counted
     return jax.tree.map(
         lambda old, new, same: jnp.where(done >= warmup, old, jnp.where(ends, new, same)), *options

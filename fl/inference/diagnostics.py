@@ -47,7 +47,7 @@ def diagnose(monitors: dict[str, np.ndarray]) -> Diagnosis | None:
         if values.shape[1] < FEWEST_DRAWS:
             return None
         for column in np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0):
-            if np.ptp(column) > 1e-11 * np.abs(column).max():
+            if not np.ptp(column) <= 1e-11 * np.abs(column).max():
                 names.append(name)
                 series.append(column)
     if not series:

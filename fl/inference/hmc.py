@@ -70,7 +70,9 @@ def step(shared: Shared, rungs: Rung, key: PRNGKeyArray, number: Array) -> tuple
     """One iteration of one chain, whose state has a leading axis of rungs."""
     count = len(rungs.extra_variance)
     keys = jax.random.split(key, count + 1)
-    rungs, statistics = jax.lax.map(lambda entry: _iterate(shared, *entry, number), (rungs, keys[1:]))
+    rungs, statistics = jax.lax.map(
+        lambda pair: _iterate(shared, pair[0], pair[1], number), (rungs, keys[1:])
+    )
     record = {name: values[0] for name, values in statistics.items()}
     if count > 1:
         target = Target(*shared.problem[:3])

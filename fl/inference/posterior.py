@@ -31,7 +31,7 @@ class Draw(NamedTuple):
     readout: Float[Array, "readouts tasks"] | None
     x: Float[Array, "rows dim"]
     y: Float[Array, "rows tasks"]
-    index: Array
+    number: Array
 
     def predict(self, at: Array) -> tuple[Array, Array]:
         """The mean (points, tasks) and variance (points) of f."""
@@ -183,7 +183,7 @@ class Posterior:
         # Chains are visited in chunks of any length, and must meet the same program each time.
         size = 1 if len(self) == 1 and not self.chains else min(max(BLOCK_FLOATS // (floats + 1), 1), BLOCK)
         stride = size if average or batched() else min(size, -(-len(self) // cores()))
-        working = self.model.working_floats(max(len(self.x), POINTS_PER_CALL // 8))
+        working = self.model.working_floats(max(np.shape(self.x)[0], POINTS_PER_CALL // 8))
         batch = min(BATCH_FLOATS // working, size) if batched() else 1
         fixed, args = jax.device_put(((self.model, self.x, self.y), args))
 

@@ -29,7 +29,7 @@ def theta_records(theta: dict[str, Array]) -> dict[str, Array]:
 
 
 def _monitor(draw: Draw, key: PRNGKeyArray, probes: Array, start: Array, count: Array) -> dict[str, Array]:
-    chain, offset = draw.index // count, draw.index % count
+    chain, offset = draw.number // count, draw.number % count
     return monitor(draw, jax.random.fold_in(jax.random.fold_in(key, chain), start + offset), probes)
 
 

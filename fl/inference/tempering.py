@@ -8,7 +8,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from fl.inference.moves import Target
 from fl.models import Theta
 
-
 HOTTEST = 3.0
 """The factor by which an automatic ladder raises the noise."""
 MOST_RUNGS = 10

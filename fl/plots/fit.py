@@ -13,13 +13,18 @@ MOST_TASKS = 4
 MOST_POINTS = 2000
 GRID_POINTS = 256
 BAND_DRAWS = 400
+GOLDEN = (5**0.5 - 1) / 2
 
 
 def curve_grid(dataset: Dataset) -> np.ndarray:
-    """Evenly spaced values over all rows of a one-dimensional data set, in the model's units."""
+    """Values over all rows of a one-dimensional data set, in the model's units.
+
+    They are a little uneven, since an even grid would beat against a lattice of rows.
+    """
     rows = np.concatenate([dataset.probes, dataset.x_test, dataset.x_train])
     margin = 0.0 if dataset.truth else 0.03 * np.ptp(rows) or 1.0
-    return np.linspace(rows.min() - margin, rows.max() + margin, GRID_POINTS)[:, None]
+    steps = np.arange(GRID_POINTS) + 0.5 * (np.arange(GRID_POINTS) * GOLDEN % 1)
+    return np.interp(steps, steps[[0, -1]], [rows.min() - margin, rows.max() + margin])[:, None]
 
 
 def band(prediction: Prediction, noisy: bool) -> np.ndarray:

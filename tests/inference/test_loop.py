@@ -91,6 +91,7 @@ def test_diagnostics_find_the_slowest_monitor_and_skip_constants():
     assert diagnosis.slowest == "slow"
     assert diagnosis.ess_bulk == pytest.approx(8000 * (1 - 0.8) / (1 + 0.8), rel=0.25)
     assert diagnose({"apart": noise[0] + np.arange(4)[:, None]}).rhat > 1.3
+    assert not diagnose({"quick": noise[0], "spoilt": np.where(noise[1] > 3, np.nan, noise[1])}).meets()
 
 
 def test_hmc_on_a_conjugate_model_gives_the_closed_form():

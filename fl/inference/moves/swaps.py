@@ -90,7 +90,7 @@ def sweep(key: PRNGKeyArray, target: Target, theta: Theta, group: int) -> tuple[
     normal_key, uniform_key = jax.random.split(key)
     passes = min(max(FEWEST_PROPOSALS // width, 1), MOST_PASSES)
     noise = (
-        np.tile(np.minimum(block * np.arange(blocks), width - block), passes),
+        jnp.asarray(np.tile(np.minimum(block * np.arange(blocks), width - block), passes)),
         jax.random.normal(normal_key, (passes * blocks, block, size)),
         jax.random.uniform(uniform_key, (passes * blocks, 3, block)),
     )
