@@ -21,6 +21,7 @@ from fl.data.dataset import Units
 from fl.errors import InputError
 from fl.experiment import prepare
 from fl.inference import fit, method_class
+from fl.models import build_model
 from fl.runs import FORMAT, checkpoints, stored
 from fl.runs.store import Store
 from fl.runs.tracker import Tracker
@@ -140,8 +141,8 @@ def test_load_needs_neither_the_file_nor_the_random_stream(train, store, table, 
     result = train({"model.kind": "rff", "model.width": 4, "model.learn": (), "data.file": table})
     rows = pd.read_csv(table)
     table.unlink()
-    build = stored.build_model
-    monkeypatch.setattr(stored, "build_model", lambda c, dim, _: build(c, dim, np.random.SeedSequence(99)))
+    other = np.random.SeedSequence(99)
+    monkeypatch.setattr("fl.runs.result.build_model", lambda model, dim, *_: build_model(model, dim, other))
     loaded = fl.load("latest", store=store)
     assert_same(loaded.posterior, result.posterior)
     assert_same(loaded.dataset, result.dataset)
