@@ -21,20 +21,19 @@ Output = TypeVar("Output")
 
 
 def _start_xla() -> None:
-    """XLA reads these when it starts, unless it already has. The user's own values win, and child processes
-    inherit none of ours."""
+    """XLA reads its flags once, as it starts. A user's own win, and no child process inherits ours."""
+    if "XLA_FLAGS" in os.environ:
+        return
     # Splitting a small product over threads doubles its time. The cores go to chains and draws instead.
-    wanted = {"PJRT_NPROC": "1"}
+    flags = "--xla_cpu_multi_thread_eigen=false"
     if jax.__version_info__ < (0, 11):
         # The older emitters compile twice as fast, to code that is no slower.
-        wanted["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
-    ours = {name: value for name, value in wanted.items() if name not in os.environ}
-    os.environ.update(ours)
+        flags += " --xla_cpu_use_fusion_emitters=false"
+    os.environ["XLA_FLAGS"] = flags
     try:
         jax.devices()
     finally:
-        for name in ours:
-            del os.environ[name]
+        del os.environ["XLA_FLAGS"]
 
 
 _start_xla()
