@@ -1,0 +1,33 @@
+"""What the README and the manual show must exist."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from fl.cli.parsing import parse_with_settings
+from fl.cli.train import Train
+from fl.config.files import build_config, settings_of
+
+ROOT = Path(__file__).parents[1]
+PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+
+
+def test_every_training_command_is_a_valid_config():
+    text = "".join(page.read_text("utf-8") for page in PAGES.values()).replace("\\\n", " ")
+    commands = re.findall(r"^(?:fl train|python train\.py) (.*)", text, re.M)
+    assert len(commands) > 20
+    for command in commands:
+        options, flags = parse_with_settings(Train, shlex.split(command, comments=True), "fl train")
+        build_config((settings_of(ROOT / options.config) if options.config else {}) | flags)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for name, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", PAGES[page].read_text("utf-8")):
+        target = PAGES[page].parent / (name or page)
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
