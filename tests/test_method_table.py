@@ -15,6 +15,8 @@ from fl.config.names import MethodName, ModelKind
 from fl.experiment import prepare
 from fl.inference import fit, method_class
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 PAGE = (Path(__file__).parents[1] / "docs" / "methods.md").read_text()
 HEADER, _, *ROWS = (
     re.findall(r"[\w-]+", line) for line in re.search(r"(^\|.*\n)+", PAGE, re.M)[0].splitlines()
@@ -28,7 +30,7 @@ QUICK = {
     ("average", "exact"),
     ("mkl", "hmc"),
     ("rff", "nuts"),
-    ("mixture", "sgld"),
+    ("rff", "sgld"),
     ("bnn", "sghmc"),
     ("gp", "smc"),
     ("bnn", "map"),
@@ -44,8 +46,8 @@ def features(kind):
     return nnx.Sequential(nnx.Linear(1, 3, rngs=nnx.Rngs(0)), nnx.tanh) if kind == "module" else None
 
 
-def prepared(config):
-    return prepare(config, features=features(config.model.kind))
+def prepared(config, dataset=None):
+    return prepare(config, dataset, features=features(config.model.kind))
 
 
 def config(kind, method, learned):
@@ -71,13 +73,14 @@ def test_the_table_is_complete():
 @pytest.mark.parametrize("kind", typing.get_args(ModelKind))
 @pytest.mark.parametrize("learned", [False, True])
 def test_exactly_the_pairs_outside_the_table_are_refused(kind, learned):
-    model = prepared(config(kind, "auto", learned)).method.problem.model
+    experiment = prepared(config(kind, "auto", learned))
+    model = experiment.method.problem.model
     for method in (method for row, method in TABLE if row == kind):
         if TABLE[kind, method] in ("yes", "learned" if learned else "fixed"):
             assert method_class(method).refusal(model) is None
         else:
             with pytest.raises(fl.InputError, match=rf"{method} cannot fit this model: \w.+; use .*hmc"):
-                prepared(config(kind, method, learned))
+                prepared(config(kind, method, learned), experiment.dataset)
 
 
 @pytest.mark.parametrize(

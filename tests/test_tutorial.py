@@ -28,7 +28,7 @@ def follow(page, capsys, languages=("python", "sh", "text")):
                 main(args)
         else:
             assert [line for line in block.splitlines() if line not in printed] == []
-        printed = capsys.readouterr().out
+        printed = " ".join(capsys.readouterr().out.split())
     return printed
 
 
