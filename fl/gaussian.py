@@ -74,7 +74,7 @@ def inverse_from(lower: Float[Array, "n n"]) -> Float[Array, "n n"]:
     return jnp.block([[below[i, j] if j <= i else below[j, i].T for j in range(count)] for i in range(count)])
 
 
-def _logdet(lower: Float[Array, "n n"]) -> Scalar:
+def logdet_from(lower: Float[Array, "n n"]) -> Scalar:
     return 2 * jnp.log(jnp.diagonal(lower)).sum()
 
 
@@ -88,13 +88,13 @@ def _evidence_and_slope(matrix: Float[Array, "rows rows"], y: Targets) -> tuple[
     white = solve_triangular(lower, y, lower=True)
     alpha = solve_triangular(lower, white, lower=True, trans=1)
     slope = alpha @ alpha.T - y.shape[1] * inverse_from(lower)
-    return _log_normal((white**2).sum(), _logdet(lower), y), slope, alpha
+    return _log_normal((white**2).sum(), logdet_from(lower), y), slope, alpha
 
 
 @jax.custom_jvp
 def _dense_evidence(matrix: Array, y: Array) -> Array:
     lower = cholesky(matrix)
-    return _log_normal((solve_triangular(lower, y, lower=True) ** 2).sum(), _logdet(lower), y)
+    return _log_normal((solve_triangular(lower, y, lower=True) ** 2).sum(), logdet_from(lower), y)
 
 
 @_dense_evidence.defjvp
@@ -112,7 +112,7 @@ class Dense(NamedTuple):
         return jax.scipy.linalg.cho_solve((cholesky(self.matrix), True), b)
 
     def logdet(self) -> Scalar:
-        return _logdet(cholesky(self.matrix))
+        return logdet_from(cholesky(self.matrix))
 
     def sample(self, key: PRNGKeyArray, tasks: int) -> Targets:
         return cholesky(self.matrix) @ jax.random.normal(key, (len(self.matrix), tasks), self.matrix.dtype)
@@ -147,7 +147,7 @@ def _ridge(features: Array, variance: Array, y: Array, lower: Array) -> tuple[Ar
     mean = jax.scipy.linalg.cho_solve((lower, True), features.T @ y)
     residual = y - features @ mean
     quadratic = (residual**2).sum() / variance + (mean**2).sum()
-    logdet = (rows - width) * jnp.log(variance) + _logdet(lower)
+    logdet = (rows - width) * jnp.log(variance) + logdet_from(lower)
     return _log_normal(quadratic, logdet, y), mean, residual / variance
 
 

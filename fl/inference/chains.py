@@ -110,9 +110,10 @@ def advance_together(
     `single` computes in float32. What goes in and comes out is float64 all the same.
     """
     chains = len(jax.tree.leaves(problems[0].states)[0])
+    on_host = jax.device_get([(states, jax.random.key_data(key)) for _, states, key in problems])
     lanes = [
-        (shared, _taken(jax.device_get(states), chain), np.asarray(jax.random.key_data(key)), chain)
-        for shared, states, key in problems
+        (problem.shared, _taken(states, chain), key, chain)
+        for problem, (states, key) in zip(problems, on_host, strict=True)
         for chain in np.arange(chains)
     ]
     if batched():

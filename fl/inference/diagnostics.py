@@ -21,7 +21,7 @@ def monitor(draw: Draw, key: PRNGKeyArray, probes: Float[Array, "probes dim"]) -
     f = draw.f(key, probes)
     hypers = (latent for latent in model.latents().values() if isinstance(latent, Hyper))
     return {
-        "log_evidence": model.log_evidence(draw.x, draw.y),
+        "log_evidence": draw.log_evidence(),
         "gram_row": model.gram(probes[middle : middle + 1], probes)[0],
         "f": f[:, 0] if f.shape[1] == 1 else f,
         **{hyper.name: hyper() for hyper in hypers},

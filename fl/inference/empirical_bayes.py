@@ -29,10 +29,6 @@ def negative_log_evidence(problem: Problem, theta: Point, key: PRNGKeyArray) -> 
     return -problem.model.at(theta).log_evidence(problem.x, problem.y)
 
 
-def _log_evidence(draw: Draw) -> Scalar:
-    return draw.model.log_evidence(draw.x, draw.y)
-
-
 class EmpiricalBayes(Optimiser):
     needs = frozenset({Offer.DIFFERENTIABLE, Offer.PARAMETERS})
 
@@ -66,7 +62,9 @@ class EmpiricalBayes(Optimiser):
 
     def finish(self, progress: Progress) -> Posterior:
         fitted = super().finish(progress)
-        evidence = -fitted.metrics["optimiser/loss"] if self.blocks == 1 else fitted.each(_log_evidence)[0]
+        evidence = (
+            -fitted.metrics["optimiser/loss"] if self.blocks == 1 else fitted.each(Draw.log_evidence)[0]
+        )
         metrics = fitted.metrics | {"log_marginal_likelihood": float(evidence)}
         warnings = (*fitted.warnings, OVERFITS) if weight_names(fitted.model) else fitted.warnings
         return replace(fitted, metrics=metrics, warnings=warnings)

@@ -21,10 +21,6 @@ def _log_prior(draw: Draw) -> Array:
     return draw.model.log_prior()
 
 
-def _log_evidence(draw: Draw) -> Array:
-    return draw.model.log_evidence(draw.x, draw.y)
-
-
 def _support(model: Model, x: ArrayLike, y: ArrayLike) -> Posterior:
     """Every value of θ that has prior probability, weighted by it."""
     values = {name: np.flatnonzero(np.isfinite(law.log_probs)) for name, law in model.choices().items()}
@@ -63,7 +59,7 @@ class Exact(Method):
     def finish(self, progress: Progress) -> Posterior:
         model, x, y, _ = self.problem
         support = _support(model, x, y)
-        log_joint = np.log(support.weights) + support.each(_log_evidence)
+        log_joint = np.log(support.weights) + support.each(Draw.log_evidence)
         weights = softmax(log_joint) if Offer.BAYESIAN in model.offers() else support.weights
         return replace(
             support, weights=weights, metrics={"log_marginal_likelihood": float(logsumexp(log_joint))}

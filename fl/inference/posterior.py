@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, ScalarLike
 
 from fl.backend import batched, cores, on_all_cores
 from fl.inference.prediction import Prediction
@@ -32,6 +32,10 @@ class Draw(NamedTuple):
     x: Float[Array, "rows dim"]
     y: Float[Array, "rows tasks"]
     number: Array
+
+    def log_evidence(self, extra_variance: ScalarLike = 0.0) -> Array:
+        """log p(y | θ)."""
+        return self.model.log_evidence(self.x, self.y, extra_variance)
 
     def predict(self, at: Array) -> tuple[Array, Array]:
         """The mean (points, tasks) and variance (points) of f."""
@@ -182,9 +186,11 @@ class Posterior:
         floats = sum(values[0].size for values in jax.tree.leaves((self.theta, self.readout)))
         # Chains are visited in chunks of any length, and must meet the same program each time.
         size = 1 if len(self) == 1 and not self.chains else min(max(BLOCK_FLOATS // (floats + 1), 1), BLOCK)
-        stride = size if average or batched() else min(size, -(-len(self) // cores()))
-        working = self.model.working_floats(max(np.shape(self.x)[0], POINTS_PER_CALL // 8))
-        batch = min(BATCH_FLOATS // working, size) if batched() else 1
+        if batched():
+            working = self.model.working_floats(max(np.shape(self.x)[0], POINTS_PER_CALL // 8))
+            stride, batch = size, min(BATCH_FLOATS // working, size)
+        else:
+            stride, batch = size if average else min(size, -(-len(self) // cores())), 1
         fixed, args = jax.device_put(((self.model, self.x, self.y), args))
 
         def run(start: int) -> Any:

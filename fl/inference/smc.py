@@ -76,10 +76,6 @@ def _draw(template: tuple, key: PRNGKeyArray) -> Theta:
     return jax.lax.map(model.draw_theta, jax.random.split(key, len(slots)))
 
 
-def _log_evidence(draw: Draw, level: Array) -> Array:
-    return draw.model.log_evidence(draw.x, draw.y, level)
-
-
 class Sequential(Method):
     needs = frozenset({Offer.PARAMETERS, Offer.BAYESIAN})
     defaults: ClassVar[dict[str, Any]] = {"chains": 8, "particles": 50}
@@ -126,7 +122,7 @@ class Sequential(Method):
         return Posterior(*self.problem[:3], flat, equal_weights(count), chains=self.option("chains"))
 
     def _evidence(self, theta: dict[str, np.ndarray], level: float) -> PerParticle:
-        values = self._particles(theta).each(_log_evidence, np.float64(level))
+        values = self._particles(theta).each(Draw.log_evidence, np.float64(level))
         return np.where(np.isfinite(values), values, -np.inf).reshape(self.option("chains"), -1)
 
     def _reweight(self, state: State) -> tuple[float, PerParticle]:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-from fl.gaussian import Dense, Features, Scalar, cholesky, inner, plus_identity
+from fl.gaussian import Dense, Features, Scalar, cholesky, inner, logdet_from, plus_identity
 
 Columns = Float[Array, "rows k"]
 
@@ -57,7 +57,7 @@ class Span(NamedTuple):
         In weight space, with P = ΦᵀΦ + σ²I, the features' own block is −σ²P⁻¹, which has no cancellation.
         """
         lower = cholesky(plus_identity(self.gram, self.variance))
-        logdet, size = 2 * jnp.log(jnp.diagonal(lower)).sum(), len(lower)
+        logdet, size = logdet_from(lower), len(lower)
         if self.covariance.wide:
             white = solve_triangular(lower, jnp.hstack([self.columns(start, count), new]), lower=True)
             own = (jnp.arange(white.shape[1]) < count).astype(white.dtype)
