@@ -9,11 +9,12 @@ default, which is faster.
 """
 
 import multiprocessing
+import os
 import time
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
+from unittest import mock
 
-import blackjax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -59,6 +60,7 @@ def numpyro_nuts(model: Any) -> dict[str, Any]:
 
 
 def blackjax_mclmc(model: Any, steps: int = 50_000, thinning: int = 50) -> dict[str, Any]:
+    import blackjax
     from numpyro.infer.util import initialize_model
 
     keys = jax.random.split(jax.random.key(0), CHAINS)
@@ -98,7 +100,11 @@ def monitors_of(problem: Problem, draws: dict[str, Any]) -> Monitors:
 
 
 PEERS = {"numpyro": numpyro_nuts, "mclmc": blackjax_mclmc}
-OURS = {"fl": {}, "fl-long": {"draws": 4000}, "fl-long-float32": {"draws": 4000, "precision": "float32"}}
+OURS: dict[str, dict[str, Any]] = {
+    "fl": {},
+    "fl-long": {"draws": 10_000},
+    "fl-long-float32": {"draws": 10_000, "precision": "float32"},
+}
 """Options other than the defaults."""
 
 
@@ -126,7 +132,9 @@ def main(cases: list[str], /, samplers: tuple[str, ...] = (*PEERS, *OURS)) -> No
     for case in cases:
         rates = {}
         for sampler in samplers:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            # fl sets XLA's flags unless they are set already, and the peers are to have XLA's own.
+            flags = mock.patch.dict(os.environ, {"XLA_FLAGS": ""} if sampler in PEERS else {})
+            with flags, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 seconds, ess, rhat, z, evidence = pool.submit(measure, sampler, case).result()
             rates[sampler] = ess / seconds
             ratio = f"{rates[sampler] / rates[samplers[0]]:.3g}" if z < LIMIT else "wrong"

@@ -30,6 +30,7 @@ __all__ = [
     "Problem",
     "Progress",
     "build_method",
+    "chosen_method",
     "fit",
     "method_class",
     "methods_for",
@@ -46,8 +47,8 @@ def methods_for(model: Model) -> list[str]:
     return [name for name in names if method_class(name).refusal(model) is None]
 
 
-def build_method(problem: Problem, config: InferenceConfig, stream: np.random.SeedSequence) -> Method:
-    """The method, with its resolved options in `.config`, or an `InputError` saying why it cannot run."""
+def chosen_method(problem: Problem, config: InferenceConfig, stream: np.random.SeedSequence) -> Method:
+    """The method, with its resolved options in `.config`, or an `InputError` if it cannot fit the model."""
     model = problem.model
     if config.method == "auto":
         config = replace(config, method="exact" if Offer.ENUMERABLE in model.offers() else "hmc")
@@ -56,7 +57,12 @@ def build_method(problem: Problem, config: InferenceConfig, stream: np.random.Se
         others = methods_for(model)
         remedy = f"use {', '.join(others)}" if others else "no method can; see --model.learn"
         raise InputError(f"--inference.method {config.method} cannot fit this model: {reason}; {remedy}")
-    method = cls(problem, config, key_from(stream))
+    return cls(problem, config, key_from(stream))
+
+
+def build_method(problem: Problem, config: InferenceConfig, stream: np.random.SeedSequence) -> Method:
+    """`chosen_method`, once it is known to fit in memory and in float64."""
+    method = chosen_method(problem, config, stream)
     check_memory(method)
     check_conditioning(method)
     return method

@@ -40,8 +40,8 @@ class Diagnosis(NamedTuple):
         return self.rhat <= GOOD_RHAT and self.ess_bulk >= ess
 
 
-def diagnose(monitors: dict[str, np.ndarray]) -> Diagnosis | None:
-    """None if there are too few draws to tell."""
+def diagnose(monitors: dict[str, np.ndarray], tails: bool = True) -> Diagnosis | None:
+    """None if there are too few draws to tell. The tail ESS decides nothing, so a check can do without it."""
     names, series = [], []
     for name, values in monitors.items():
         if values.shape[1] < FEWEST_DRAWS:
@@ -52,5 +52,5 @@ def diagnose(monitors: dict[str, np.ndarray]) -> Diagnosis | None:
                 series.append(column)
     if not series:
         return None
-    rhats, bulks, tails = np.array(on_all_cores(mixing, series)).T
-    return Diagnosis(float(rhats.max()), float(bulks.min()), float(tails.min()), names[int(bulks.argmin())])
+    rhats, bulks, ends = np.array(on_all_cores(lambda each: mixing(each, tails), series)).T
+    return Diagnosis(float(rhats.max()), float(bulks.min()), float(ends.min()), names[int(bulks.argmin())])

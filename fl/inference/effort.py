@@ -28,13 +28,17 @@ class Spending(NamedTuple):
     rungs: int
 
 
-def work(target: Target, spending: Spending) -> float:
-    """About how many multiply-adds an iteration is worth, by the leading term of a gradient's."""
+def gradient_work(target: Target) -> float:
+    """About how many multiply-adds a gradient is worth, by its leading term."""
     model, rows = target.model, len(target.x)
     width = model.width() if isinstance(model, FeatureModel) else rows
-    gradient = 1e5 + rows * (width * min(rows, width) + sum(v.size for v in model.theta().values()))
+    return 1e5 + rows * (width * min(rows, width) + sum(v.size for v in model.theta().values()))
+
+
+def work(target: Target, spending: Spending) -> float:
+    """The same for an iteration."""
     gradients = 15 * spending.effort if swaps_do_the_travelling(target) else 2**MOST_DOUBLINGS
-    return spending.rungs * gradients * gradient
+    return spending.rungs * gradients * gradient_work(target)
 
 
 def raised(target: Target, now: Spending, asked: Spending, diagnosis: Diagnosis, draws: int) -> Spending:

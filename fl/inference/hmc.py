@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, ScalarLike
 
-from fl.inference import adaptation
+from fl.inference import adaptation, light
 from fl.inference.chains import Chains, advance_chains, init_chains
 from fl.inference.diagnostics import diagnose
 from fl.inference.effort import STUCK_RHAT, Spending, raised
@@ -30,6 +30,8 @@ class Rung(NamedTuple):
     theta: Theta
     adaptation: adaptation.Adaptation
     extra_variance: Array
+    held: Array | None = None
+    """For the light schedule, if the model allows it."""
 
 
 class Shared(NamedTuple):
@@ -37,6 +39,8 @@ class Shared(NamedTuple):
     warmup_start: ScalarLike
     warmup: ScalarLike
     effort: ScalarLike = 1
+    period: ScalarLike = 1
+    """One iteration in this many is full."""
 
 
 def _init(problem: Problem, key: PRNGKeyArray) -> Rung:
@@ -49,21 +53,39 @@ def _init(problem: Problem, key: PRNGKeyArray) -> Rung:
     if "noise" in theta and problem.y.size:
         # Too little noise at the start recruits wild units to fit it, and those are slow to leave.
         theta["noise"] += jnp.maximum(jnp.log(0.5 * problem.y.std() / model.noise()), 0)
-    return Rung(theta, adaptation.start(Target(*problem[:3]), theta), jnp.zeros(()))
+    target = Target(*problem[:3])
+    held = jnp.zeros(width, int) if (width := light.layer_width(target)) else None
+    return Rung(theta, adaptation.start(target, theta), jnp.zeros(()), held)
+
+
+def _travel(shared: Shared, rung: Rung, key: PRNGKeyArray, done: Array) -> tuple[Rung, dict[str, Array]]:
+    """A trajectory, from which warm-up learns."""
+    target = Target(*shared.problem[:3], rung.extra_variance)
+    tuning = rung.adaptation.tuning(done < shared.warmup)
+    theta, gradient, statistics = hamiltonian(key, target, rung.theta, tuning, shared.effort)
+    if not statistics:
+        return rung, {}
+    adapted = adaptation.adapt(
+        rung.adaptation, target, theta, gradient, statistics["acceptance"], done, shared.warmup
+    )
+    statistics = {name: jnp.asarray(value, float) for name, value in statistics.items()}
+    return rung._replace(theta=theta, adaptation=adapted), statistics | {"step_size": tuning.step_size}
 
 
 def _iterate(shared: Shared, rung: Rung, key: PRNGKeyArray, step: Array) -> tuple[Rung, dict[str, Array]]:
     target, done = Target(*shared.problem[:3], rung.extra_variance), step - shared.warmup_start
     jump_key, trajectory_key = jax.random.split(key)
-    theta, jumps = jump(jump_key, target, rung.theta, shared.effort)
-    tuning = rung.adaptation.tuning(done < shared.warmup)
-    theta, gradient, statistics = hamiltonian(trajectory_key, target, theta, tuning, shared.effort)
-    if not statistics:
-        return rung._replace(theta=theta), jumps
-    adapted = adaptation.adapt(
-        rung.adaptation, target, theta, gradient, statistics["acceptance"], done, shared.warmup
-    )
-    return Rung(theta, adapted, rung.extra_variance), jumps | statistics | {"step_size": tuning.step_size}
+    travel = jax.jit(lambda rung: _travel(shared, rung, trajectory_key, done))
+    if rung.held is None:
+        theta, jumps = jump(jump_key, target, rung.theta, shared.effort)
+        rung, statistics = travel(rung._replace(theta=theta))
+    else:
+        full = (done - shared.warmup) % shared.period == 0
+        theta, held, jumps = light.jump(jump_key, target, rung.theta, rung.held, shared.effort, full)
+        rung = rung._replace(theta=theta, held=held)
+        untaken = jax.tree.map(lambda like: jnp.full_like(like, jnp.nan), jax.eval_shape(travel, rung)[1])
+        rung, statistics = jax.lax.cond(full, travel, lambda rung: (rung, untaken), rung)
+    return rung, jumps | statistics
 
 
 def step(shared: Shared, rungs: Rung, key: PRNGKeyArray, number: Array) -> tuple[Rung, dict[str, Array]]:
@@ -115,7 +137,8 @@ class Collapsed(Sampler):
 
     def chains(self, progress: Progress) -> Chains:
         warmup = self.option("warmup")
-        numbers = progress.marks["warmup_end"] - warmup, warmup, self._spending(progress).effort
+        effort, period = self._spending(progress).effort, progress.marks.get("period", 1)
+        numbers = progress.marks["warmup_end"] - warmup, warmup, effort, period
         return Chains(Shared(self.problem, *np.array(numbers, np.int64)), progress.state, self.key)
 
     def sample(self, progress: Progress, count: int) -> tuple[Rung, Records]:
@@ -125,7 +148,8 @@ class Collapsed(Sampler):
         """The second half of a warm-up decides what to spend, and whether to warm up again."""
         warmup, monitors = self.option("warmup"), section_of(progress.records, MONITOR)
         ended = progress.step == progress.marks["warmup_end"] and warmup >= FEWEST_TO_JUDGE
-        diagnosis = diagnose({name: v[:, warmup // 2 :] for name, v in monitors.items()}) if ended else None
+        late = {name: values[:, warmup // 2 :] for name, values in monitors.items()}
+        diagnosis = diagnose(late, tails=False) if ended else None
         if diagnosis is None:
             return super().review(progress)
         now, asked = self._spending(progress), Spending(self.option("effort"), self.option("rungs"))
@@ -133,6 +157,10 @@ class Collapsed(Sampler):
         state, marks = progress.state, progress.marks | {"effort": new.effort}
         if new != now and diagnosis.rhat > STUCK_RHAT:
             marks["warmup_end"] = progress.step + warmup
+        easy = new == Spending(1, 1) and not asked.effort and diagnosis.rhat <= STUCK_RHAT
+        if easy and state.held is not None:
+            sticky = progress.records["sticky_units"][:, warmup // 2 :].mean()
+            marks["period"] = light.PERIOD if sticky <= light.MOST_STICKY else 1
         if new.rungs != now.rungs:
             noise = np.median(monitors.get("noise", self.problem.model.noise()))
             state = self._tempered(state, new.rungs, float(noise))
@@ -144,7 +172,8 @@ class Collapsed(Sampler):
 
     def finish(self, progress: Progress) -> Posterior:
         posterior = super().finish(progress)
-        metrics = posterior.metrics | {"mcmc/effort": float(self._spending(progress).effort)}
+        effort = self._spending(progress).effort / progress.marks.get("period", 1)
+        metrics = posterior.metrics | {"mcmc/effort": float(effort)}
         if self.single:
             metrics["mcmc/rounding"] = self._rounding(posterior.thin(CHECKED_DRAWS))
         posterior = replace(posterior, metrics=metrics)

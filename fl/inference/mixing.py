@@ -3,17 +3,26 @@
 They are in NumPy because compiling BlackJAX's for each length of chain takes seconds.
 """
 
+from functools import lru_cache
+
 import numpy as np
 import scipy.fft
 from jaxtyping import Float
 from scipy.special import ndtri
-from scipy.stats import rankdata
 
 Series = Float[np.ndarray, "chains draws"]
 
 
+@lru_cache(maxsize=2)
+def _scores(size: int) -> Float[np.ndarray, " ranks"]:
+    """The normal scores of the ranks 1, 1½, 2, …"""
+    return ndtri((np.arange(2, 2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))
+
+
 def _normalised(series: Series) -> Series:
-    return ndtri((rankdata(series).reshape(series.shape) - 3 / 8) / (series.size + 1 / 4))
+    """Ties share their mean rank."""
+    _, which, counts = np.unique(series, return_inverse=True, return_counts=True)
+    return _scores(series.size)[2 * counts.cumsum() - counts - 1][which].reshape(series.shape)
 
 
 def _variances(series: Series) -> tuple[float, float]:
@@ -52,9 +61,12 @@ def standard_error(series: Series) -> float:
     return float(np.sqrt(series.var() / _ess(_split(series))))
 
 
-def mixing(series: Series) -> tuple[float, float, float]:
-    """R-hat, bulk ESS and tail ESS."""
+def mixing(series: Series, tails: bool = True) -> tuple[float, float, float]:
+    """R-hat, bulk ESS and, if `tails`, tail ESS. All are NaN if a value is."""
+    if np.isnan(series).any():
+        return np.nan, np.nan, np.nan
     halves = _split(series)
     bulk, folded = _normalised(halves), _normalised(np.abs(halves - np.median(halves)))
-    tail = min(_ess((halves <= edge).astype(float)) for edge in np.quantile(series, [0.05, 0.95]))
+    edges = np.quantile(series, [0.05, 0.95]) if tails else ()
+    tail = min((_ess((halves <= edge).astype(float)) for edge in edges), default=np.nan)
     return float(max(_rhat(bulk), _rhat(folded))), float(_ess(bulk)), float(tail)

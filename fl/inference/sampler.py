@@ -45,7 +45,8 @@ class Sampler(Method):
     @abstractmethod
     def sample(self, progress: Progress, count: int) -> tuple[Any, Records]:
         """Like `advance`. The records hold `theta_records(θ)`; `readout`, if the method samples it; and any
-        of `acceptance`, `divergent`, `step_size` and other scalars, whose means are reported."""
+        of `acceptance`, `divergent`, `step_size` and other scalars, whose means are reported. One is NaN
+        in a step that did not take the move that it describes."""
 
     def resolve(self, config: InferenceConfig) -> InferenceConfig:
         config = super().resolve(config)
@@ -84,7 +85,7 @@ class Sampler(Method):
         if draws == 0:
             return replace(progress, chunks=[])
         if self.config.target_ess and draws < self.option("max_draws"):
-            diagnosis = diagnose(section_of(progress.records, MONITOR))
+            diagnosis = diagnose(section_of(progress.records, MONITOR), tails=False)
             if diagnosis is None or not diagnosis.meets(self.config.target_ess):
                 wanted = min(int(GROWTH * draws) + 1, self.option("max_draws"))
                 return replace(progress, marks=progress.marks | {"draws": wanted})
@@ -93,7 +94,7 @@ class Sampler(Method):
     def finish(self, progress: Progress) -> Posterior:
         records = progress.records
         monitors = section_of(records, MONITOR)
-        scalars = {name: v for name, v in records.items() if "/" not in name and v.ndim == 2}
+        scalars = {name: v[~np.isnan(v)] for name, v in records.items() if "/" not in name and v.ndim == 2}
         metrics = {f"mcmc/{name}": float(v.mean()) for name, v in scalars.items() if name != "divergent"}
         metrics["mcmc/log_evidence"] = float(monitors["log_evidence"].mean())
         metrics["mcmc/draws"] = float(monitors["log_evidence"].size)

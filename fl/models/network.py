@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from fl.config import ModelConfig
 from fl.errors import InputError
 from fl.memory import require_memory
-from fl.models.base import FeatureModel, Inputs, Rescaling, Units
+from fl.models.base import FeatureModel, Inputs, Rescaling, Theta, Units
 from fl.models.cosine import cos
 from fl.models.latent import Frozen, Hyper, Latent, hyper
 from fl.models.laws import UnitLaw
@@ -117,6 +117,17 @@ class NetworkModel(FeatureModel):
 
     def rescalings(self) -> list[Rescaling]:
         return self.network.rescalings()
+
+    def leap(self, key: PRNGKeyArray) -> Theta:
+        """Frozen cosines fit well wherever some of them line up with the data, so l has many modes."""
+        lengthscale, first = self.network.lengthscale, self.network.layers[0]
+        if first.learned or first.activation != "cos" or not lengthscale.learned:
+            return {}
+        size = lengthscale.value.size
+        step, which, scale = jax.random.split(key, 3)
+        one = jax.nn.one_hot(jax.random.randint(which, (), 0, size), size).reshape(lengthscale.value.shape)
+        reach = jnp.exp(jax.random.uniform(scale, minval=-2.0, maxval=0.5))
+        return {self.name_of(lengthscale): lengthscale.value + one * reach * jax.random.normal(step)}
 
     def working_floats(self, rows: int) -> int:
         return super().working_floats(rows) + 4 * (len(self.network.layers) - 1) * rows * self.width()

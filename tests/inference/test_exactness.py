@@ -14,6 +14,7 @@ import pytest
 from fl.config import Config, ModelConfig, Prior, resolve_model
 from fl.inference import Problem, adaptation, hmc
 from fl.inference.moves import Target, jump
+from fl.inference.moves.outer import swap_outer
 from fl.inference.moves.proposals import Proposal
 from fl.inference.tempering import exchange
 from fl.models import build_model
@@ -83,6 +84,19 @@ def test_an_iteration_is_exact_with_learned_hyperparameters_and_two_tasks():
 )
 def test_jumps_are_exact_with_more_rows_than_units(options):
     assert largest_z(lambda *args: jump(*args)[0], *setting(12, 1, **options)) < LIMIT
+
+
+@pytest.mark.parametrize(
+    ("rows", "dim", "options"),
+    [
+        (6, 1, {"output_bias": True}),
+        (12, 3, {"kernel": "matern32"}),
+        pytest.param(12, 2, {"activation": "relu"}, marks=pytest.mark.slow),
+    ],
+)
+def test_swaps_of_the_outermost_units_are_exact(rows, dim, options):
+    model, x = setting(rows, dim, width=8, **options)
+    assert largest_z(lambda *args: swap_outer(*args, 0), model, x, tasks=2) < LIMIT
 
 
 def test_the_test_fails_without_the_hastings_term_of_swaps(monkeypatch):

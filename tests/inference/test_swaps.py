@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from fl.gaussian import Features
+from fl.inference.moves.outer import _occupants
 from fl.inference.moves.span import Span
 from fl.inference.moves.swaps import decide
 
@@ -50,3 +51,27 @@ def test_a_block_takes_the_decisions_of_one_swap_after_another(width, noise, tol
         assert accepted[unit] == (evidence - current > thresholds[unit])
         features, current = (swapped, evidence) if accepted[unit] else (features, current)
     assert gain == pytest.approx(current - first, abs=tolerance, rel=tolerance / 100)
+
+
+@pytest.mark.parametrize("width", [6, 11], ids=["weight space", "function space"])
+def test_an_outer_place_is_offered_units_in_turn_and_can_change_hands_again(width):
+    rng, places, variance = np.random.default_rng(width), 2, 0.01
+    features, proposed, y = (rng.normal(size=(9, count)) / 2 for count in (width, 8, 2))
+    candidates = np.hstack([features[:, :places], proposed])
+    log_weights, log_uniforms = rng.normal(size=10), np.array([-1e30, 1e30, -1e30, -1e30, 0, 0, 0, 0])
+
+    @jax.jit
+    def scored(features, new):
+        span = Span.of(Features(features, jnp.asarray(variance)))
+        products = span.pivots(jnp.asarray(0), places, new)[0] + np.diag([0.0] * 2 + [1] * 8 + [0] * 2)
+        return _occupants(products, jnp.asarray(log_weights), jnp.asarray(log_uniforms))
+
+    def score(held):
+        columns = np.hstack([candidates[:, held], features[:, places:]])
+        return log_evidence(columns, variance, y) + log_weights[held].sum()
+
+    held = np.arange(places)
+    for new, log_uniform in enumerate(log_uniforms, places):
+        offered = np.where(np.arange(places) == new % places, new, held)
+        held = offered if score(offered) - score(held) > log_uniform else held
+    assert scored(features, np.hstack([proposed, y])).tolist() == held.tolist()

@@ -26,6 +26,23 @@ TOLERATED_DRIFT = 0.05
 """Nats by which a block's accepted gains may miss the change in the refactored log evidence."""
 
 
+def eliminate(
+    products: Float[Array, "all all"], leaving: Array, entering: Array, targets: int, threshold: Scalar
+) -> tuple[Float[Array, "all all"], Scalar, tuple[Float[Array, " all"], Scalar]]:
+    """Swap two features if that gains more log evidence than the threshold. y's columns start at `targets`.
+
+    Returns the products among the others, the gain, and the entering feature's products with the others and
+    with itself.
+    """
+    old, new = products[leaving], products[entering]
+    a, b, g, h, k = old[leaving], new[leaving], new[entering], old[targets:], new[targets:]
+    det = a * g - b * b
+    gain = 0.5 * ((g * h * h - 2 * b * h * k + a * k * k).sum() / det - len(h) * jnp.log(-det))
+    scale = jnp.where(gain > threshold, 1 / det, 0)
+    left, right = scale * (g * old - b * new), scale * (a * new - b * old)
+    return products - jnp.outer(left, old) - jnp.outer(right, new), gain, (right, -a * scale)
+
+
 def decide(
     products: Float[Array, "all all"], thresholds: Float[Array, " block"]
 ) -> tuple[Bool[Array, " block"], Scalar]:
@@ -35,17 +52,10 @@ def decide(
     gain, which is NaN if a proposal could not be scored.
     """
     block = len(thresholds)
-    tasks = len(products) - 2 * block
 
     def step(products: Array, entry: tuple[Array, Array]) -> tuple[Array, Array]:
         unit, threshold = entry
-        old, new = products[unit], products[block + unit]
-        a, b, g, h, k = old[unit], new[unit], new[block + unit], old[2 * block :], new[2 * block :]
-        det = a * g - b * b
-        gain = 0.5 * ((g * h * h - 2 * b * h * k + a * k * k).sum() / det - tasks * jnp.log(-det))
-        scale = jnp.where(gain > threshold, 1 / det, 0)
-        left, right = scale * (g * old - b * new), scale * (a * new - b * old)
-        return products - jnp.outer(left, old) - jnp.outer(right, new), gain
+        return eliminate(products, unit, block + unit, 2 * block, threshold)[:2]
 
     gains = jax.lax.scan(step, products, (jnp.arange(block), thresholds))[1]
     accepted = gains > thresholds
