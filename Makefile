@@ -7,7 +7,11 @@ WORKERS ?= 2
 # A file's tests share compiled programs, so each file stays on one worker.
 PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadfile
 
-.PHONY: run test test-slow lint install
+STORE ?= .
+STUDIES := kernel-recovery mixtures model-average double-descent prior-kernel mismatch learning-curves \
+	identifiability eb-vs-kf
+
+.PHONY: run test test-slow lint findings install
 
 run: $(READY)
 	$(BIN)/python train.py --model.width 128 --data.teacher matern32 $(ARGS)
@@ -22,6 +26,10 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+findings: $(READY)
+	for study in $(STUDIES); do $(BIN)/fl sweep $$study --store "$(STORE)" || exit; done
+	$(BIN)/fl report $(STUDIES) --profile full --store "$(STORE)" --output docs/findings.md
 
 install: $(READY)
 

@@ -14,6 +14,7 @@ from fl.experiment import prepare
 from fl.inference import fit
 from fl.metrics.predicted import predicted_error
 from fl.studies.crossed import crossed
+from fl.studies.estimators import minimisers
 from fl.theory import misspecified
 from fl.theory.aliasing import Spectrum
 from fl.theory.learning_curves import Spectra, expected_error
@@ -28,15 +29,6 @@ def spread(values: np.ndarray) -> str:
 
 def ratio(predicted: float, simulated: float | np.floating) -> str:
     return f"{predicted:.4g}/{simulated:.4g} = {predicted / simulated:.3f}"
-
-
-def minimisers(loss: Callable[[float], np.ndarray], low: float, high: float) -> np.ndarray:
-    """Each draw's minimiser on a grid, refined by a parabola. The ends of the grid stand for all beyond."""
-    grid = np.linspace(low, high, 21)
-    curves = np.array([loss(value) for value in grid])
-    best = curves.argmin(0).clip(1, len(grid) - 2)
-    left, middle, right = (curves[best + step, np.arange(len(best))] for step in (-1, 0, 1))
-    return grid[best] + (grid[1] - grid[0]) * ((left - right) / (2 * (left - 2 * middle + right))).clip(-1, 1)
 
 
 def smoothness() -> None:

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from fl.runs.compare import compare
     from fl.runs.result import Result, load
     from fl.runs.training import run
+    from fl.studies.study import Study
+    from fl.studies.sweep import load_sweep, sweep
 
 __all__ = [
     "Config",
@@ -22,9 +24,12 @@ __all__ = [
     "ModelConfig",
     "Prior",
     "Result",
+    "Study",
     "compare",
     "load",
+    "load_sweep",
     "run",
+    "sweep",
 ]
 
 _HOMES = {
@@ -33,6 +38,9 @@ _HOMES = {
     "compare": "runs.compare",
     "load": "runs.result",
     "run": "runs.training",
+    "Study": "studies.study",
+    "load_sweep": "studies.sweep",
+    "sweep": "studies.sweep",
 }
 
 

@@ -1,9 +1,11 @@
 import os
+import shutil
 
 import jax
 import pytest
 
 import fl.backend
+from fl.runs.store import Store
 
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -17,3 +19,16 @@ def unoptimised():
     yield
     jax.config.update("jax_disable_most_optimizations", False)
     jax.clear_caches()
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("empty")
+    Store(folder).experiment()
+    return folder
+
+
+@pytest.fixture
+def store(empty_store, tmp_path):
+    """A copy, since creating the tables takes seconds."""
+    return shutil.copytree(empty_store, tmp_path / "store")

@@ -13,6 +13,8 @@ COMMANDS = {
     "train": "fit a model, and log the run",
     "predict": "predict the rows of a table with a run",
     "compare": "measure how far runs are from a reference run",
+    "sweep": "run a grid of fits, and test hypotheses on it",
+    "report": "write the store's sweeps as one page",
     "ui": "browse the runs in MLflow",
 }
 

@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import sqlalchemy
@@ -42,22 +42,26 @@ def fresh_name(*words: str) -> str:
 class Store:
     """Nothing is created before the first `start`. With a server, the folder holds checkpoints and copies."""
 
-    def __init__(self, folder: Folder = None) -> None:
+    def __init__(self, folder: Folder = None, server: str | None = None) -> None:
         self.root = Path(folder or ".").expanduser().resolve()
         self.database = self.root / "mlflow.db"
         self.runs = self.root / "mlruns" / EXPERIMENT
         uri = os.environ.get("MLFLOW_TRACKING_URI")
         # A folder that was asked for wins over another local database.
-        self.server = uri if uri and not (folder and uri.startswith("sqlite:")) else None
+        self.server = server or (uri if uri and not (folder and uri.startswith("sqlite:")) else None)
         self._client: MlflowClient | None = None
 
     def __str__(self) -> str:
         return re.sub(r"//[^/]*@", "//", self.server) if self.server else str(self.root)
 
     @property
+    def exists(self) -> bool:
+        return bool(self.server) or self.database.exists()
+
+    @property
     def client(self) -> MlflowClient:
         if self._client is None:
-            if not self.server and not self.database.exists():
+            if not self.exists:
                 raise InputError(f"there are no runs in {self}; name the folder of mlflow.db with --store")
             with self._opening():
                 client = MlflowClient(self.server or database.uri_of(self.database))
@@ -80,7 +84,7 @@ class Store:
     def experiment(self) -> str:
         """The id of the experiment that new runs join. It is created if need be, and so is the store."""
         with self._opening():
-            if (self.server or self.database.exists()) and (ours := _experiments(self.client)):
+            if self.exists and (ours := _experiments(self.client)):
                 return ours[0].experiment_id
             self.runs.mkdir(parents=True, exist_ok=True)
             with FileLock(self.runs / "lock"):
@@ -106,6 +110,13 @@ class Store:
             yield from page
             if not (token := page.token):
                 return
+
+    def tagged(self, tag: str, hashes: Iterable[str]) -> Iterator[list[Run]]:
+        """For each hash, the runs of any kind that have it as this tag, newest first."""
+        with self._opening():
+            experiments = [experiment.experiment_id for experiment in _experiments(self.client)]
+            for value in hashes:
+                yield self.client.search_runs(experiments, f"tags.`{tag}` = '{value}'") if experiments else []
 
     def find(self, reference: str) -> Run:
         """The training run with this id or name, or `latest`."""

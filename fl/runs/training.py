@@ -5,7 +5,9 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from mlflow.entities import Run
 
 from fl.backend import key_from
 from fl.config import Config
@@ -31,6 +33,14 @@ from fl.runs.tracker import Tracker
 from fl.runs.watcher import TRACE, Watcher
 
 
+class Detail(NamedTuple):
+    """How much a run shows and logs beside its results."""
+
+    progress: bool
+    figures: bool = True
+    curve_points: int = 200
+
+
 def run(
     config: Config | Mapping[str, Any] | str | os.PathLike | None = None,
     *,
@@ -52,18 +62,36 @@ def run(
     if resume is None:
         check_name(name)
         job = _new_job(given if isinstance(given, Config) else build_config(given), features)
-        tracker = runs.start("train", name or _default_name(job.request.config), job.request.tags())
-        with tracker.exclusive():
-            return _carry_out(job, tracker, progress)
+        return _begin(runs, job, name or _default_name(job.request.config), {}, Detail(progress))
     tracker = Tracker(runs, runs.find(resume))
     if name not in (None, tracker.run.info.run_name):
         raise InputError(
             f"--resume cannot change --name ({tracker.run.info.run_name} in the run); leave it out"
         )
+    return _continue(tracker, given, features, Detail(progress))
+
+
+def run_in_sweep(
+    runs: Store, config: Config, begun: Run | None, name: str, tags: Mapping[str, str], figures: bool
+) -> Result:
+    """Continue the run that has `begun`, or start one. Long curves take longer to log than to sample."""
+    detail = Detail(progress=False, figures=figures, curve_points=8)
+    if begun is None:
+        return _begin(runs, _new_job(config, None), name, tags, detail)
+    return _continue(Tracker(runs, begun), {}, None, detail)
+
+
+def _begin(runs: Store, job: Job, name: str, tags: Mapping[str, str], detail: Detail) -> Result:
+    tracker = runs.start("train", name, {**job.request.tags(), **tags})
+    with tracker.exclusive():
+        return _carry_out(job, tracker, detail)
+
+
+def _continue(tracker: Tracker, given: Config | Settings, features: Module | None, detail: Detail) -> Result:
     with tracker.exclusive():
         tracker.refresh()
         remaining = continuation(tracker, given, features)
-        return _carry_out(remaining, tracker, progress) if remaining else result_of(tracker, features)
+        return _carry_out(remaining, tracker, detail) if remaining else result_of(tracker, features)
 
 
 def _of_a_module(given: Config | Settings) -> Config | Settings:
@@ -88,18 +116,18 @@ def _default_name(config: Config) -> str:
     return fresh_name(config.model.kind, config.inference.method, "".join(filter(str.isprintable, data)))
 
 
-def _carry_out(job: Job, tracker: Tracker, show: bool) -> Result:
+def _carry_out(job: Job, tracker: Tracker, detail: Detail) -> Result:
     try:
-        with Signals() as signals, tracker.running(), Bar(show) as bar:
+        with Signals() as signals, tracker.running(), Bar(detail.progress) as bar:
             _open_books(job, tracker)
             bar.tell(job.experiment.dataset.notes)
             bar.say("compiling")
             method = job.experiment.method
-            with Watcher(tracker, signals, job.cost) as watcher:
+            with Watcher(tracker, signals, job.cost, detail.curve_points) as watcher:
                 progress = run_method(method, job.progress, [watcher, bar])
                 bar.say("checking")
                 posterior = checked(method.finish(progress))
-            result = _write_result(job, tracker, posterior, watcher.cost, bar)
+            result = _write_result(job, tracker, posterior, watcher.cost, bar, detail.figures)
             _close_books(tracker, result, progress.step)
             return result
     except BaseException as error:
@@ -126,7 +154,9 @@ def _open_books(job: Job, tracker: Tracker) -> None:
     write_dataset(tracker.artifacts, dataset)
 
 
-def _write_result(job: Job, tracker: Tracker, posterior: Posterior, cost: Cost, bar: Bar) -> Result:
+def _write_result(
+    job: Job, tracker: Tracker, posterior: Posterior, cost: Cost, bar: Bar, figures: bool
+) -> Result:
     config, dataset, folder = job.experiment.config, job.experiment.dataset, tracker.artifacts
     (folder / artifacts.OUTCOME).unlink(missing_ok=True)
     write_posterior(folder, posterior, dataset.y_units)
@@ -139,7 +169,8 @@ def _write_result(job: Job, tracker: Tracker, posterior: Posterior, cost: Cost, 
     warnings = (*posterior.warnings, *evaluation.warnings, *doubts, *job.request.caveats)
     bar.say("drawing")
     try:
-        artifacts.write_figures(folder, posterior, dataset, evaluation, tasks)
+        if figures:
+            artifacts.write_figures(folder, posterior, dataset, evaluation, tasks)
     except (ValueError, ArithmeticError) as error:
         warnings += (f"The figures could not be drawn, but the numbers stand: {error}",)
     metrics = evaluation.metrics | {f"cost/{name}": value for name, value in cost._asdict().items()}

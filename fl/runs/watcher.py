@@ -17,7 +17,6 @@ from fl.runs.tracker import Tracker
 SAVE_SECONDS = 5.0
 SAVE_SHARE = 0.04
 """Slow saves are spaced further apart, so that they take about this share of the run."""
-CURVE_POINTS = 200
 TRACE = "trace/"
 """Curves have keys of their own, so that a point on one can never pass for a final metric."""
 
@@ -25,8 +24,8 @@ TRACE = "trace/"
 class Watcher:
     """A callback of `fit`. Leaving its `with` block saves the last chunk, however the block ends."""
 
-    def __init__(self, tracker: Tracker, signals: Signals, cost: Cost) -> None:
-        self.tracker, self.signals, self.cost = tracker, signals, cost
+    def __init__(self, tracker: Tracker, signals: Signals, cost: Cost, curve_points: int) -> None:
+        self.tracker, self.signals, self.cost, self.curve_points = tracker, signals, cost, curve_points
         self._unsaved: Progress | None = None
         self._points: list[tuple[str, float, int]] = []
         self._last_save_seconds = 0.0
@@ -44,7 +43,7 @@ class Watcher:
         with self.signals.held():
             self._count_time()
             self._unsaved = chunk.progress
-            self._points += _points(chunk)
+            self._points += _points(chunk, self.curve_points)
             if chunk.reviewed or time.monotonic() > self._due:
                 self._save()
             self._since = _clocks()  # Saving is no part of a method's cost.
@@ -67,10 +66,10 @@ class Watcher:
         self._last_save_seconds = took
 
 
-def _points(chunk: Chunk) -> list[tuple[str, float, int]]:
-    """The mean over chains of each scalar record, at about `CURVE_POINTS` steps of the run."""
+def _points(chunk: Chunk, count: int) -> list[tuple[str, float, int]]:
+    """The mean over chains of each scalar record, at about `count` steps of the run."""
     steps = np.arange(chunk.progress.step - chunk.steps, chunk.progress.step) + 1
-    kept = steps % max(chunk.plan.total // CURVE_POINTS, 1) == 0
+    kept = steps % max(chunk.plan.total // count, 1) == 0
     with np.errstate(invalid="ignore", over="ignore"):
         return [
             (TRACE + name.removeprefix(MONITOR), mean, step)

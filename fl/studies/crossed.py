@@ -44,6 +44,8 @@ class Fits(NamedTuple):
     """The posterior weight of each member that the prior allows."""
     gram: Float[np.ndarray, "probes probes"]
     """The posterior-mean Gram, averaged over the design."""
+    gram_noise: Float[np.ndarray, ""]
+    """An unbiased estimate of the squared Frobenius error that finitely many feature seeds leave in it."""
 
 
 class _Oracle(Model):
@@ -82,11 +84,14 @@ def _fit_all(bayesian: bool, models: Model, support: tuple[Theta, Array], rows: 
         def add(total: Array, member: tuple[Theta, Array]) -> tuple[Array, None]:
             return total + member[1] * model.at(member[0]).gram(probes, probes), None
 
-        return jax.lax.scan(add, total, (support[0], weights.mean((0, 1))))[0], (means, weights, condition)
+        gram = jax.lax.scan(add, jnp.zeros_like(total), (support[0], weights.mean((0, 1))))[0]
+        return total + gram, (means, weights, condition, (gram**2).sum())
 
     total, found = jax.lax.scan(of_features, jnp.zeros((len(probes),) * 2), models)
-    means, weights, condition = found
-    return (jnp.moveaxis(means, 0, 2), jnp.moveaxis(weights, 0, 2), total / len(means)), condition.max()
+    means, weights, condition, squares = found
+    gram = total / len(means)
+    noise = (squares.mean() - (gram**2).sum()) / max(len(means) - 1, 1)
+    return (jnp.moveaxis(means, 0, 2), jnp.moveaxis(weights, 0, 2), gram, noise), condition.max()
 
 
 def _fit(models: list[Model], rows: Rows) -> Fits:
@@ -142,6 +147,11 @@ class Crossed:
         true = self.truth.kernel(self.rows.probes, self.rows.probes)
         return decompositions.kernel_bias(self.fits.gram, np.asarray(true))
 
+    def squared_kernel_bias(self) -> float:
+        """The square of `kernel_bias().whole`, less the noise of the feature seeds. It may be negative."""
+        true = np.asarray(self.truth.kernel(self.rows.probes, self.rows.probes))
+        return float((((self.fits.gram - true) ** 2).sum() - self.fits.gram_noise) / (true**2).sum())
+
     def bias_split(self) -> decompositions.BiasSplit:
         return decompositions.bias_split(
             self.truth.f_test, self.oracle.means, self.limit.means, self.fits.means
@@ -195,6 +205,6 @@ def crossed(config: Config, inputs: int = 8, noise: int = 8, features: int = 8) 
     ]
     models[0].check_rows(base.x_train, base.y_train)
     rows = _rows(config, base, inputs, noise)
-    means, weights, gram = _fit(models, rows)
+    means, weights, *grams = _fit(models, rows)
     means, weights = (np.repeat(values, features // distinct, axis=2) for values in (means, weights))
-    return Crossed(config, base.truth, rows, Fits(means, weights, gram))
+    return Crossed(config, base.truth, rows, Fits(means, weights, *grams))

@@ -1,10 +1,7 @@
-import shutil
-
 import pytest
 
 import fl
 from fl.runs import artifacts
-from fl.runs.store import Store
 
 SIZES = {"model.width": 4, "data.n_train": 9, "data.n_test": 5}
 
@@ -17,19 +14,6 @@ def sampled():
 @pytest.fixture(scope="session")
 def closed_form():
     return SIZES | {"model.kind": "rff"}
-
-
-@pytest.fixture(scope="session")
-def empty_store(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("empty")
-    Store(folder).experiment()
-    return folder
-
-
-@pytest.fixture
-def store(empty_store, tmp_path):
-    """A copy, since creating the tables takes seconds."""
-    return shutil.copytree(empty_store, tmp_path / "store")
 
 
 @pytest.fixture

@@ -1,0 +1,103 @@
+"""`fl sweep`."""
+
+import contextlib
+import dataclasses
+import os
+import sys
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import tyro
+
+from fl.cli.output import print_json
+from fl.cli.parsing import Shared, parse
+from fl.studies.design import described
+from fl.studies.plan import plan
+from fl.studies.spec import FULL
+from fl.studies.wording import duration, verdict_line
+
+if TYPE_CHECKING:
+    from fl.studies.study import Study
+
+Number = Annotated[int | None, tyro.conf.arg(metavar="N", help_behavior_hint="")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep(Shared):
+    """Run the cells of a sweep file that have not finished, then draw its figures and give its verdicts."""
+
+    file: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="FILE.toml")]
+    """A sweep file, or the name of one of fl's studies, such as kernel-recovery."""
+    profile: Annotated[str, tyro.conf.arg(metavar="NAME")] = FULL
+    """One of the file's profiles, such as quick."""
+    workers: Number = None
+    """Processes in a local cluster: one per core unless given. With 0, cells run in this process."""
+    scheduler: Annotated[str | None, tyro.conf.arg(metavar="ADDRESS", help_behavior_hint="")] = None
+    """Run on an existing Dask cluster."""
+    seed: Number = None
+    """The first replicate's seed, in place of the file's."""
+    replicates: Number = None
+    """How many seeds, in place of the file's number."""
+    dry_run: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Count the cells and estimate their time. Nothing is run or written."""
+    run_figures: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Also draw each cell's own figures, which takes a few seconds a cell."""
+
+
+def _forecast(study: "Study", workers: int) -> tuple[dict[str, Any], str]:
+    from fl.studies.sweep import time_left, waiting
+
+    counts, left, seconds = study.counts, waiting(study), time_left(study, workers)
+    refusals = {described(task.labels): task.refusal for task in left if task.refusal}
+    lines = [
+        f"{study.plan.name}: {counts['total']:,} cells, {counts['skipped']:,} finished, {len(left):,} to run."
+        + f" Roughly {duration(seconds)} on {workers} worker{'s' * (workers != 1)}." * bool(left),
+        *(f"will fail at {cell}: {cause}" for cell, cause in refusals.items()),
+    ]
+    return counts | {"failed": 0, "pending": len(left), "estimated_seconds": round(seconds)}, "\n".join(lines)
+
+
+def _outcome(study: "Study") -> tuple[dict[str, Any], str]:
+    counts, verdicts = study.counts, [dataclasses.asdict(verdict) for verdict in study.verdicts]
+    failures = [
+        {"cell": task.labels | {"seed": task.config.seed}, "run_id": record.run_id, "cause": record.failure}
+        for task in study.having("failed")
+        for record in [study.records[task.key]]
+    ]
+    lines = [
+        f"{study.plan.name}: "
+        + "{total:,} cells: {ran:,} ran, {skipped:,} skipped, {failed:,} failed.".format(**counts)
+        + f" {counts['unconverged']:,} did not converge." * bool(counts["unconverged"])
+    ]
+    for earlier, verdict in zip([{}, *verdicts], verdicts, strict=False):
+        lines += ["", verdict["claim"]] * (verdict["claim"] != earlier.get("claim"))
+        lines.append("  " + verdict_line(verdict))
+    lines += ["", f"Tables and figures: {study.artifacts}", "`fl report` puts them on one page."]
+    own = {
+        "run_id": study.run_id,
+        "artifacts": str(study.artifacts),
+        "failures": failures,
+        "verdicts": verdicts,
+    }
+    return counts | own, "\n".join(lines)
+
+
+def main(args: list[str]) -> None:
+    options = parse(Sweep, args, "fl sweep")
+    planned = plan(options.file, options.profile, options.seed, options.replicates)
+    # This process loads JAX too, and must leave a GPU's memory to its worker.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    with contextlib.redirect_stdout(sys.stderr):
+        from fl.studies.sweep import carry_out, check_workers, most_workers, opened
+
+        check_workers(options.workers, options.scheduler)
+        workers = most_workers() if options.workers is None else options.workers
+        study = opened(planned, options.store)
+        if options.dry_run:
+            content, text = _forecast(study, 1 if options.scheduler else max(workers, 1))
+        else:
+            carry_out(study, options.store, workers, options.scheduler, options.run_figures, show=True)
+            content, text = _outcome(study)
+    print_json(content) if options.json else print(text)
+    if content["failed"]:
+        raise SystemExit(1)

@@ -1,0 +1,66 @@
+"""The cells that are not one fit. Each gives metrics, by name."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fl.backend import key_from
+from fl.config import Config
+from fl.errors import InputError
+from fl.inference import Problem, prior
+from fl.models import build_model
+from fl.studies import estimators
+from fl.studies.crossed import crossed
+from fl.studies.spec import CellOptions
+from fl.theory.decompositions import sequential_variance
+
+PRIOR_POINTS = (-0.5, 0.5)
+
+
+def _crossed(config: Config, seeds: int) -> dict[str, float]:
+    design = crossed(config, seeds, seeds, seeds)
+    groups, kernel = sequential_variance(design.variance_components()), design.kernel_bias()
+    bias, weights = groups.pop("bias"), design.fits.weights
+    found = {"error": float(np.mean(design.errors**2)), "bias": bias, "variance": sum(groups.values())}
+    found |= {f"variance/{source}": value for source, value in groups.items()}
+    found |= {"kernel_bias": kernel.whole, "kernel_bias/diagonal": kernel.diagonal}
+    found["kernel_bias/squared"] = design.squared_kernel_bias()
+    found["members/effective"] = float(np.mean(1 / (weights**2).sum(-1)))
+    model = design.config.model
+    if "gp" in (model.kind, model.member) or (model.activation, model.depth) == ("cos", 1):
+        found |= {f"bias/{part}": value for part, value in design.bias_split()._asdict().items()}
+    return found
+
+
+def _prior(config: Config, draws: int) -> dict[str, float]:
+    """The moments of a 2 × 2 Gram under the prior, and a network's infinite-width limit."""
+    if config.data.file is not None:
+        raise InputError("a prior cell reads no data; leave out data.file")
+    dim, stream = config.data.dim, config.stream("features")
+    x = np.outer(PRIOR_POINTS, np.eye(1, dim))
+
+    def moments(model: object) -> tuple[np.ndarray, np.ndarray, int]:
+        problem = Problem(build_model(model, dim, stream), x, np.zeros((2, 1)), x)  # type: ignore[arg-type]
+        sample = prior(problem, key_from(config.stream("sampler")), draws)
+        return *sample.gram_moments(x), len(sample)
+
+    mean, sd, count = moments(config.model)
+    values = {"mean": mean, "variance": sd**2 * (count / (count - 1) if config.model.kind == "bnn" else 1)}
+    values["relative_variance"] = values["variance"] / np.outer(np.diagonal(mean), np.diagonal(mean))
+    if config.model.kind == "bnn" and config.model.kernel == "rbf" and not config.model.learn:
+        values["limit"] = moments(replace(config.model, kind="gp", kernel="network"))[0]
+    entries = (0, 0), (0, 1), (1, 1)
+    return {f"gram/{name}_{i}{j}": float(gram[i, j]) for name, gram in values.items() for i, j in entries}
+
+
+def measure(config: Config, options: CellOptions) -> dict[str, float]:
+    """Of a resolved config and resolved options."""
+    draws, rng = options.draws or 0, np.random.default_rng(config.stream("teacher"))
+    match options.kind:
+        case "crossed":
+            return _crossed(config, options.seeds or 0)
+        case "prior":
+            return _prior(config, draws)
+        case "torus":
+            return estimators.on_the_torus(config.data, rng, draws)
+    return estimators.when_misspecified(options.case or "", options.nodes or 0, rng, draws)

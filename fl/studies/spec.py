@@ -1,0 +1,203 @@
+"""A sweep file, read and checked. Nothing here imports JAX, so a misspelling is refused at once."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import field, fields, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import Field
+
+from fl.config.fields import Count, Positive, section
+from fl.config.files import nearest
+from fl.errors import InputError
+
+FULL = "full"
+SUMMARY = "study.json"
+"""The file in a sweep's own run that `fl report` reads."""
+Table = dict[str, Any]
+Names = str | tuple[str, ...]
+Source = str | os.PathLike | Mapping[str, Any]
+CELL_DEFAULTS: dict[str, Table] = {
+    "fit": {},
+    "crossed": {"seeds": 8},
+    "prior": {"draws": 1000},
+    "torus": {"draws": 100},
+    "misspecified": {"draws": 20, "case": "known-coefficient", "nodes": 1024},
+}
+"""The options that each kind of cell reads, with their values when unset."""
+
+
+def several(names: Any) -> tuple[Any, ...]:
+    return tuple(names) if isinstance(names, list | tuple) else (names,)
+
+
+@section
+class CellOptions:
+    """What a cell computes: `cell.*`, which may stand wherever a run's option may."""
+
+    kind: Literal["fit", "crossed", "prior", "torus", "misspecified"] = "fit"
+    seeds: Annotated[int, Field(ge=2, le=256)] | None = None
+    draws: Annotated[int, Field(ge=2, le=100_000)] | None = None
+    case: Literal["known-coefficient", "wrong-coefficient", "jump", "smooth-source", "moved-jump"] | None = (
+        None
+    )
+    nodes: Annotated[int, Field(ge=32, le=8192, multiple_of=8)] | None = None
+
+    def resolved(self) -> "CellOptions":
+        defaults = CELL_DEFAULTS[self.kind]
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        for name in given.keys() - {"kind", *defaults}:
+            raise InputError(f"cell.{name} does nothing in a {self.kind} cell; leave it out")
+        return CellOptions(**defaults | given)
+
+
+@section
+class Quantity:
+    """Numbers taken from some of the cells."""
+
+    metric: Names | dict[str, str]
+    over: str | None = None
+    log: bool = False
+    where: Table = field(default_factory=dict)
+
+    @property
+    def metrics(self) -> dict[str, str]:
+        """By label."""
+        return self.metric if isinstance(self.metric, dict) else {name: name for name in several(self.metric)}
+
+
+@section
+class Hypothesis(Quantity):
+    claim: str
+    expect: Literal["above", "below", "near"]
+    value: float | None = None
+    margin: Positive | None = None
+    contrast: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    slope: str | None = None
+    limit: str | None = None
+    against: Literal["x", "log x", "log log x", "1/x", "1/log x"] | None = None
+    each: Names = ()
+
+    @property
+    def is_ratio(self) -> bool:
+        """Whether the effect is a logarithm that is reported as a factor."""
+        return self.log and not self.slope
+
+    @pydantic.model_validator(mode="after")
+    def _is_testable(self) -> Self:
+        if (self.expect == "near") != (self.margin is not None):
+            raise ValueError('expect = "near" and a margin go together')
+        if self.slope and self.limit:
+            raise ValueError("give a slope or a limit, not both")
+        if self.against and not (self.slope or self.limit):
+            raise ValueError("against belongs to a slope or a limit")
+        if self.is_ratio and self.value is not None and self.value <= 0:
+            raise ValueError("with log = true, the value is a factor, so it must be positive")
+        if len(self.metrics) > 1 and "metric" not in {
+            *self.contrast,
+            self.slope,
+            self.limit,
+            *several(self.each),
+        }:
+            raise ValueError('several metrics need "metric" in the contrast, slope, limit or each')
+        return self
+
+
+@section
+class Chart(Quantity):
+    x: str
+    title: str = ""
+    lines: Names = ()
+    panels: Names = ()
+    xlabel: str | None = None
+    ylabel: str | None = None
+
+
+@section
+class Spec:
+    title: str = ""
+    question: str = ""
+    notes: str = ""
+    replicates: Count | None = None
+    base: Table = field(default_factory=dict)
+    grid: Table = field(default_factory=dict)
+    arms: dict[str, Table] = field(default_factory=dict)
+    factors: dict[str, dict[str, Table]] = field(default_factory=dict)
+    slices: dict[str, Table] = field(default_factory=dict)
+    hypotheses: tuple[Hypothesis, ...] = ()
+    figures: tuple[Chart, ...] = ()
+    profiles: dict[str, Table] = field(default_factory=dict)
+
+    def at(self, profile: str) -> "Spec":
+        """A profile lays its settings over the base and the grid, and replaces any other key whole."""
+        if profile not in self.profiles:
+            if profile == FULL:
+                return self
+            known = ", ".join(dict.fromkeys([FULL, *self.profiles]))
+            raise InputError(f"--profile {profile}: the file has no such profile; it has {known}")
+        own = _checked(self.profiles[profile], f"profiles.{profile}.")
+        changes = {name: getattr(own, name) for name in self.profiles[profile]}
+        laid: Table = {
+            name: flat(getattr(self, name)) | flat(getattr(own, name)) for name in ("base", "grid")
+        }
+        return replace(self, **changes | laid)
+
+
+def flat(table: Mapping[str, Any], prefix: str = "") -> Table:
+    """With dotted names for nested ones."""
+    found: Table = {}
+    for key, value in table.items():
+        name = prefix + str(key).replace("-", "_")
+        entries = flat(value, name + ".") if isinstance(value, Mapping) else {name: value}
+        for twice in found.keys() & entries.keys():
+            raise InputError(f"{twice} is given twice")
+        found |= entries
+    return found
+
+
+def _checked(table: Mapping[str, Any], prefix: str = "") -> Spec:
+    try:
+        return Spec(**table)
+    except pydantic.ValidationError as error:
+        # A misspelt key is also reported as a missing one, which would not name the cause.
+        first = min(error.errors(), key=lambda each: each["type"] != "unexpected_keyword_argument")
+        parts = [str(part + 1) if isinstance(part, int) else part for part in first["loc"]]
+        place = prefix + ".".join(part for part in parts if part != "str" and "[" not in part)
+        if first["type"] == "unexpected_keyword_argument":
+            owner = {"hypotheses": Hypothesis, "figures": Chart}.get(parts[0], Spec)
+            guess = nearest(parts[-1], (each.name for each in fields(owner)))
+            raise InputError(f"a sweep has no key {place}{guess}") from None
+        raise InputError(f"{place}: {first['msg'].removeprefix('Value error, ')}") from None
+
+
+def studies() -> dict[str, Path]:
+    """The files that come with fl: inside the package once it is installed, and beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    folder = package / "sweeps" if (package / "sweeps").is_dir() else package.parent / "sweeps"
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def locate(file: str | os.PathLike) -> Path:
+    path, included = Path(file).expanduser(), studies()
+    if not path.is_file() and str(file) in (path.stem, f"sweeps/{path.stem}.toml") and path.stem in included:
+        return included[path.stem]
+    if not path.exists():
+        guess = nearest(path.stem, included) or f"; fl's own studies are {', '.join(included)}"
+        raise InputError(f"there is no sweep file {file}{guess}")
+    return path.resolve()
+
+
+def read(source: Source) -> tuple[Spec, str]:
+    """The sweep, and its text if it is a file."""
+    if isinstance(source, Mapping):
+        return _checked(source), ""
+    try:
+        table = tomllib.loads(text := Path(source).read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read the sweep {source}: {error.strerror}") from error
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise InputError(f"in the sweep {source}: {error}") from error
+    return _checked(table), text

@@ -1,0 +1,129 @@
+"""A sweep's cells in a store, and what can be drawn from them."""
+
+import contextlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from fl.errors import InputError
+from fl.plots.curves import curves_figure
+from fl.runs.result import Result, result_of
+from fl.runs.store import Store
+from fl.runs.tracker import Tracker
+from fl.studies.cells import record_of, runs_of
+from fl.studies.charts import chart_table, panels_of, usual_charts
+from fl.studies.plan import Plan
+from fl.studies.results import Record, Results
+from fl.studies.selection import Absent, check_chart, entries_of
+from fl.studies.spec import Chart, several
+from fl.studies.tasks import Task
+from fl.studies.verdicts import Verdict, verdicts
+
+
+class Drawn(NamedTuple):
+    figure: Figure
+    table: pd.DataFrame
+    caption: str
+
+
+@dataclass(eq=False)
+class Study:
+    plan: Plan = field(repr=False)
+    store: Store = field(repr=False)
+    tasks: list[list[Task]] = field(repr=False)
+    records: dict[str, Record] = field(default_factory=dict, repr=False)
+    """By the task's key."""
+    ran: int = 0
+    """How many cells this call finished."""
+    run_id: str | None = None
+    """Of the run that holds the sweep's tables and figures."""
+    artifacts: Path | None = None
+
+    @cached_property
+    def distinct(self) -> list[Task]:
+        """Points whose configs resolve alike share their cells."""
+        return list({task.key: task for row in reversed(self.tasks) for task in reversed(row)}.values())[::-1]
+
+    def refresh(self, tasks: list[Task]) -> None:
+        runs = runs_of(self.store, tasks) if self.store.exists else [None] * len(tasks)
+        self.records |= {task.key: record_of(run) for task, run in zip(tasks, runs, strict=True)}
+
+    def having(self, status: str) -> list[Task]:
+        return [task for task in self.distinct if self.records[task.key].status == status]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {
+            "total": len(self.distinct),
+            "ran": self.ran,
+            "skipped": len(self.having("finished")) - self.ran,
+            "failed": len(self.having("failed")),
+            "pending": len(self.having("pending")),
+            "unconverged": sum(record.converged is False for record in self.records.values()),
+        }
+
+    @property
+    def results(self) -> Results:
+        return Results(self.plan.design, [[self.records[task.key] for task in row] for row in self.tasks])
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """A row for each cell: its axes, seed, status and metrics."""
+        return self.results.frame()
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        return verdicts(self.plan.spec.hypotheses, self.results)
+
+    def measure(self, name: str, function: Callable[[Result], float]) -> pd.DataFrame:
+        """Log `function(result)` as the metric `user/NAME` of each finished fit, and return the new frame."""
+        if not re.fullmatch(r"[\w./-]+", name):
+            raise InputError(f"a metric's name takes letters, digits and _ . / -, not {name!r}")
+        fits = [task for task in self.having("finished") if task.options.kind == "fit"]
+        for task in fits:
+            tracker = Tracker(self.store, self.store.client.get_run(self.records[task.key].run_id or ""))
+            value = float(function(result_of(tracker)))
+            tracker.delete_metrics([f"user/{name}"])
+            tracker.log(metrics={f"user/{name}": value})
+        self.refresh(fits)
+        return self.frame
+
+    def figure(self, metric: str | list[str] | dict[str, str], x: str, **options: object) -> Figure:
+        """With the keys of a `[[figures]]` table."""
+        chart = Chart(metric=metric, x=x, **options)  # type: ignore[arg-type]
+        check_chart(chart, self.plan.design)
+        return _drawn(chart, self.results).figure
+
+    def figures(self) -> list[Drawn]:
+        """The file's own, or else the usual ones. One that has no numbers yet is left out."""
+        found, results = [], self.results
+        for chart in self.plan.spec.figures or usual_charts(self.plan.spec, results):
+            with contextlib.suppress(Absent):
+                found.append(_drawn(chart, results))
+        return found
+
+
+def _drawn(chart: Chart, results: Results) -> Drawn:
+    entries, table = entries_of(chart, results.design, strict=False), chart_table(chart, results)
+    if table.empty:
+        raise Absent(f"no finished cell has {' or '.join(chart.metrics.values())}")
+    names = list(chart.metrics.values())
+    over = f" over {chart.over}" if chart.over else ""
+    ylabel = chart.ylabel or (names[0] + over if len(names) == 1 else over.strip())
+    lines, xlabel = several(chart.lines), chart.xlabel or chart.x
+    figure = curves_figure(table, chart.x, lines, panels_of(chart), chart.log, chart.title, xlabel, ylabel)
+
+    def strata(axes: list[str]) -> int:
+        return len({tuple(entry.labels.get(axis) for axis in axes) for entry in entries})
+
+    shown = list(table.columns[:-5])
+    hidden = [axis for axis in results.design.axes if strata([*shown, axis]) > strata(shown)]
+    caption = f"{', '.join(names)}{over}: {'geometric ' * chart.log}means with 95% intervals"
+    caption += f" over {table['replicates'].max()} replicates"
+    return Drawn(figure, table, caption + (f", averaged over {' and '.join(hidden)}." if hidden else "."))

@@ -1,0 +1,139 @@
+"""`fl.sweep` and `fl.load_sweep`."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+import psutil
+from tqdm import tqdm
+
+from fl.backend import cores, on_cpu
+from fl.errors import InputError
+from fl.runs.signals import Signals
+from fl.runs.store import Folder, Store
+from fl.studies.cells import Place, record_failure, run_cell
+from fl.studies.cluster import Queue, Scheduler, connected, dispatch
+from fl.studies.design import described
+from fl.studies.estimate import seconds_left
+from fl.studies.plan import Plan, plan
+from fl.studies.results import Record
+from fl.studies.spec import FULL, Source
+from fl.studies.study import Study
+from fl.studies.summary import log_summary
+from fl.studies.tasks import Task, tasks_of
+
+WORKER_BYTES = 2e9
+
+
+def most_workers() -> int:
+    """As many as this machine has cores and memory for. An accelerator is one worker's."""
+    return max(min(cores(), int(psutil.virtual_memory().total / WORKER_BYTES)), 1) if on_cpu() else 1
+
+
+def opened(planned: Plan, store: Folder) -> Study:
+    study = Study(planned, Store(store), tasks_of(planned.design))
+    if all(task.refusal for task in study.distinct):
+        raise InputError(f"no cell of this sweep can run: {study.distinct[0].refusal}")
+    study.refresh(study.distinct)
+    return study
+
+
+def waiting(study: Study) -> list[Task]:
+    return [task for task in study.distinct if study.records[task.key].status != "finished"]
+
+
+def time_left(study: Study, workers: int) -> float:
+    finished = ((task, study.records[task.key].seconds or 0.0) for task in study.having("finished"))
+    return seconds_left(waiting(study), finished, workers)
+
+
+def _outcomes(
+    tasks: list[Task], place: Place, workers: int, scheduler: Scheduler
+) -> Iterator[tuple[Task, str | None]]:
+    here = [task for task in tasks if task.refusal or not (workers or scheduler)]
+    queue = Queue(here)
+    while queue.shapes:
+        task = queue.take("")
+        yield task, run_cell(task, place)
+    if len(here) < len(tasks):
+        with connected(scheduler, min(workers, len(tasks) - len(here))) as client:
+            yield from dispatch(client, [task for task in tasks if not task.refusal], place)
+
+
+def carry_out(
+    study: Study, folder: Folder, workers: int, scheduler: Scheduler, figures: bool, show: bool
+) -> None:
+    """Run the cells that have not finished, and log the sweep's tables and figures."""
+    store, name, tasks = study.store, study.plan.name, waiting(study)
+    store.experiment()
+    # Behind a tracking server, a cluster's workers keep their files where they were started.
+    own = scheduler and store.server and folder is None
+    place = Place(name, None if own else str(store.root), store.server, figures)
+    counts = {"total": len(study.distinct), "initial": len(study.distinct) - len(tasks)}
+    hidden = not (show and (sys.stderr.isatty() or "ipykernel" in sys.modules))
+    try:
+        with (
+            Signals(),
+            tqdm(desc=name, unit="cell", leave=False, smoothing=0.05, disable=hidden, **counts) as bar,
+            contextlib.closing(_outcomes(tasks, place, workers, scheduler)) as outcomes,  # type: ignore[type-var]
+        ):
+            for task, failure in outcomes:
+                study.refresh([task])
+                if (record := study.records[task.key]).status == "finished":
+                    study.ran += 1
+                else:
+                    if record.failure != failure:
+                        record_failure(store, task, name, failure or "its worker logged to another store")
+                        study.refresh([task])
+                    study.records[task.key] = Record(
+                        "failed", study.records[task.key].run_id, failure=failure
+                    )
+                    if show:
+                        cell = described(task.labels | {"seed": task.config.seed})
+                        bar.write(f"failed at {cell}: {failure}", sys.stderr)
+                bar.update()
+    except (KeyboardInterrupt, OSError) as error:
+        error.__notes__ = ["Run the sweep again to continue it."]
+        raise
+    log_summary(study)
+
+
+def check_workers(workers: int | None, scheduler: Scheduler) -> None:
+    if scheduler and workers:
+        raise InputError("--workers starts a cluster and --scheduler joins one; give only one of them")
+    if workers is not None and not 0 <= workers <= (most := 2 * cores() + 2):
+        raise InputError(f"--workers {workers}: should be from 0 to {most} on this machine")
+
+
+def load_sweep(
+    source: Source,
+    *,
+    store: Folder = None,
+    profile: str = FULL,
+    seed: int | None = None,
+    replicates: int | None = None,
+) -> Study:
+    """What the store holds of a sweep: a file, one of fl's studies by name, or a mapping. Nothing is run."""
+    return opened(plan(source, profile, seed, replicates), store)
+
+
+def sweep(
+    source: Source,
+    *,
+    store: Folder = None,
+    profile: str = FULL,
+    seed: int | None = None,
+    replicates: int | None = None,
+    workers: int = 0,
+    scheduler: Scheduler = None,
+    run_figures: bool = False,
+    progress: bool = True,
+) -> Study:
+    """Run the cells of a sweep that have not finished: in this process, on new `workers`, or on a cluster.
+
+    A cell that fails raises nothing; see `counts` and the frame's `failure`.
+    """
+    check_workers(workers, scheduler)
+    study = load_sweep(source, store=store, profile=profile, seed=seed, replicates=replicates)
+    carry_out(study, store, workers, scheduler, run_figures, progress)
+    return study

@@ -1,0 +1,128 @@
+"""Verdicts and figures' numbers on made-up cells, against SciPy's tests and NumPy's fits."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from fl.studies.charts import chart_table
+from fl.studies.plan import plan
+from fl.studies.results import Record, Results
+from fl.studies.spec import Chart, Hypothesis
+from fl.studies.verdicts import finding, verdicts
+
+ROWS = np.array([8, 32, 64, 512])
+SEEDS = 12
+DESIGN = plan(
+    {"replicates": SEEDS, "arms": {"A": {}, "B": {}}, "grid": {"data.n_train": ROWS.tolist()}}
+).design
+
+
+@pytest.fixture
+def errors():
+    """By arm, rows and seed. The teachers differ far more than the arms do."""
+    rng = np.random.default_rng(0)
+    trend = np.array([[-0.5], [-0.7]]) * np.log(ROWS)
+    return np.exp(trend[..., None] + 3 * rng.normal(size=SEEDS) + 0.1 * rng.normal(size=(2, 4, SEEDS)))
+
+
+def results_of(errors, unconverged=()):
+    return Results(
+        DESIGN,
+        [
+            [
+                Record("failed")
+                if np.isnan(value)
+                else Record(
+                    "finished",
+                    "",
+                    (point, seed) not in unconverged,
+                    metrics={"e": value, "at/2/e": 2 * value},
+                )
+                for seed, value in enumerate(row)
+            ]
+            for point, row in enumerate(errors.reshape(8, SEEDS))
+        ],
+    )
+
+
+def verdicts_of(errors, unconverged=(), **keys):
+    hypothesis = Hypothesis(**{"claim": "c", "metric": "e", "expect": "above"} | keys)
+    return verdicts((hypothesis,), results_of(errors, unconverged))
+
+
+def assert_interval(verdict, effects, back=lambda values: values):
+    expected = back(np.array([effects.mean(), *stats.ttest_1samp(effects, 0).confidence_interval()]))
+    np.testing.assert_allclose([verdict.effect, verdict.low, verdict.high], expected, rtol=1e-10)
+
+
+def test_a_contrast_is_a_paired_t_test(errors):
+    (verdict,) = verdicts_of(errors, log=True, contrast={"arm": ["A", "B"]})
+    a, b = np.log(errors).mean(1)
+    np.testing.assert_allclose(
+        np.log([verdict.low, verdict.high]), stats.ttest_rel(a, b).confidence_interval()
+    )
+    assert verdict.standardised == pytest.approx(stats.ttest_rel(a, b).statistic / SEEDS**0.5)
+    assert (verdict.verdict, verdict.replicates, verdict.cells) == ("supported", SEEDS, 96)
+    assert stats.ttest_ind(a, b).pvalue > 0.05
+
+
+def test_slopes_limits_and_their_differences_are_least_squares_fits(errors):
+    slopes = [np.polyfit(np.log(ROWS), np.log(arm), 1)[0] for arm in errors]
+    for verdict, own in zip(
+        verdicts_of(errors, log=True, slope="data.n_train", each="arm"), slopes, strict=True
+    ):
+        assert_interval(verdict, own)
+        assert verdict.verdict == "refuted"
+    (both,) = verdicts_of(errors, log=True, slope="data.n_train", contrast={"arm": ["A", "B"]})
+    assert_interval(both, slopes[0] - slopes[1])
+    (limit,) = verdicts_of(errors, limit="data.n_train", against="1/log x", where={"arm": "B"})
+    assert_interval(limit, np.polyfit(1 / np.log(ROWS), errors[1], 1)[1])
+    (twice,) = verdicts_of(errors, contrast={"arm": ["A", "B"], "data.n_train": [8, [32, 64]]})
+    gaps = errors[0] - errors[1]
+    assert_interval(twice, gaps[0] - gaps[1:3].mean(0))
+
+
+def test_unconverged_cells_count_and_failed_ones_cost_their_replicate(errors):
+    errors[0, 1, 5] = np.nan
+    (verdict,) = verdicts_of(errors, {(0, 2), (7, 2), (3, 9)}, log=True, contrast={"arm": ["A", "B"]})
+    effects = np.log(errors[0] / errors[1]).mean(0)
+    assert (verdict.missing, verdict.unconverged, verdict.verdict) == (1, 3, "supported")
+    assert_interval(verdict, np.delete(effects, 5), np.exp)
+    assert_interval(verdict.converged_only, np.delete(effects, [2, 5, 9]), np.exp)
+    assert (verdict.converged_only.replicates, verdict.converged_only.verdict) == (9, "undecided")
+
+
+def test_an_unchanged_metric_refutes_a_direction_and_a_misspelt_one_is_named(errors):
+    flat = np.broadcast_to(errors[:, :1], errors.shape)
+    assert {
+        verdicts_of(flat, slope="data.n_train", expect=side)[0].verdict for side in ("above", "below")
+    } == {"refuted"}
+    (verdict,) = verdicts_of(errors, metric="at/3/e")
+    assert (verdict.verdict, verdict.effect) == ("undecided", None)
+    assert verdict.note == "No cell has the metric at/3/e; did you mean at/2/e?"
+
+
+@pytest.mark.parametrize(
+    ("mean", "spread", "verdict"),
+    [(0, 0.05, "supported"), (0, 1, "undecided"), (0.2, 0.05, "undecided"), (-0.3, 0.05, "refuted")],
+)
+def test_equivalence_needs_the_whole_interval_inside_the_margin(mean, spread, verdict):
+    hypothesis = Hypothesis(claim="c", metric="e", expect="near", margin=0.2)
+    assert finding(hypothesis, mean + spread * np.array([-1.0, 1.0] * 5)).verdict == verdict
+
+
+def test_a_true_null_is_given_each_direction_once_in_forty():
+    hypothesis, rng = Hypothesis(claim="c", metric="e", expect="above"), np.random.default_rng(0)
+    found = [finding(hypothesis, rng.normal(size=10)).verdict for _ in range(2000)]
+    for verdict in "supported", "refuted":
+        assert stats.binomtest(found.count(verdict), 2000, 0.025).pvalue > 0.001
+
+
+def test_a_figure_averages_what_it_does_not_show_within_each_replicate(errors):
+    table = chart_table(Chart(metric="at/*/e", log=True, x="arm", lines="*"), results_of(errors, {(0, 2)}))
+    assert table[["*", "arm", "replicates", "unconverged"]].values.tolist() == [
+        [2, "A", 12, 1],
+        [2, "B", 12, 0],
+    ]
+    expected = stats.ttest_1samp(np.log(2 * errors[1]).mean(0), 0).confidence_interval()
+    np.testing.assert_allclose(table[["low", "high"]].to_numpy(float)[1], np.exp(expected))
