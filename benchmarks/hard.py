@@ -22,7 +22,9 @@ from fl.config import Config, DataConfig, InferenceConfig, ModelConfig, Seeds
 from fl.experiment import prepare
 from fl.inference import fit
 
-ROWS, RUNGS = 30, 4
+ROWS = 30
+CHECKS, SETTLED = ((300, 4), (1200, 6)), 1.05
+"""The warm-ups and rungs of the long run, tried in turn until its own R-hat is this low."""
 FALSE_ALARM = 0.05 / 30
 """The chance that two correct runs of one problem are said to disagree."""
 
@@ -65,10 +67,19 @@ def measure(number: int) -> dict[str, Any]:
     row |= {"CPU s": round(time.process_time() - began), "converged": posterior.converged}
     if posterior.converged:
         effort = 1 if metrics["mcmc/rungs"] == 1 else int(metrics["mcmc/effort"])
-        longer = InferenceConfig(warmup=300, draws=2500, rungs=RUNGS, effort=effort)
-        check = fit(prepare(replace(config, inference=longer, seeds=Seeds(sampler=number))).method)
+        for warmup, rungs in CHECKS:
+            longer = InferenceConfig(warmup=warmup, draws=2500, rungs=rungs, effort=effort)
+            check = fit(prepare(replace(config, inference=longer, seeds=Seeds(sampler=number))).method)
+            if check.metrics["mcmc/rhat_max"] <= SETTLED:
+                break
         z, limit, gap = disagreement(posterior.monitors, check.monitors)
-        row |= {"long R-hat": check.metrics["mcmc/rhat_max"], "z": z, "gap": gap, "wrong": bool(z > limit)}
+        row |= {
+            "long rungs": rungs,
+            "long R-hat": check.metrics["mcmc/rhat_max"],
+            "z": z,
+            "gap": gap,
+            "wrong": bool(z > limit),
+        }
     return row
 
 

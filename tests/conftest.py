@@ -16,7 +16,9 @@ fl.backend.cache_compilation()
 def unoptimised():
     """For problems so small that compiling is all their cost."""
     jax.config.update("jax_disable_most_optimizations", True)
-    yield
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+        yield
     jax.config.update("jax_disable_most_optimizations", False)
     jax.clear_caches()
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -9,9 +10,12 @@ import pytest
 from fl.cli.parsing import parse_with_settings
 from fl.cli.train import Train
 from fl.config.files import build_config, settings_of
+from fl.studies.plan import plan
+from fl.studies.spec import studies
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+SWEEP_PAGES = "sweeps.md", "hypotheses.md"
 
 
 def test_every_training_command_is_a_valid_config():
@@ -21,6 +25,21 @@ def test_every_training_command_is_a_valid_config():
     for command in commands:
         options, flags = parse_with_settings(Train, shlex.split(command, comments=True), "fl train")
         build_config((settings_of(ROOT / options.config) if options.config else {}) | flags)
+
+
+def test_the_manuals_sweep_and_its_hypotheses_are_a_valid_file():
+    blocks = (
+        re.search(r"```toml\n(.*?)```", PAGES[page].read_text("utf-8"), re.S)[1] for page in SWEEP_PAGES
+    )
+    planned = plan(tomllib.loads("".join(blocks)))
+    assert (len(planned.design), len(planned.spec.hypotheses)) == (60, 2)
+
+
+def test_the_findings_page_has_every_claim_of_every_study():
+    page = PAGES["findings.md"].read_text("utf-8").replace("\\", "")
+    for name in studies():
+        assert f"    fl sweep {name}\n" in page
+        assert [each.claim for each in plan(name).spec.hypotheses if each.claim not in page] == []
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -43,7 +43,8 @@ class Prediction:
     def log_density(self, y: PerPoint) -> PerPoint:
         sds = self._sds(noisy=True)
         terms = -0.5 * ((y - self.means) / sds) ** 2 - np.log(sds * np.sqrt(2 * np.pi))
-        return logsumexp(terms, axis=0, b=self.weights[:, None, None])
+        with np.errstate(divide="ignore"):
+            return logsumexp(terms + np.log(self.weights)[:, None, None], axis=0)
 
     def cdf(self, y: PerPoint) -> PerPoint:
         return self._average(ndtr((y - self.means) / self._sds(noisy=True)))

@@ -3,12 +3,14 @@
 import contextlib
 import logging
 import os
+import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any
 
 import psutil
-from distributed import Client, Future, KilledWorker, LocalCluster, Lock, Worker, WorkerPlugin, wait
+from distributed import Client, Future, LocalCluster, Lock, Worker, WorkerPlugin, wait
 from distributed.deploy import Cluster
 
 from fl.errors import InputError
@@ -18,7 +20,8 @@ if TYPE_CHECKING:
     from fl.studies.tasks import Task
 
 HOST = "127.0.0.1"
-CONNECT_SECONDS = 10
+CONNECT_SECONDS, POLL_SECONDS = 10, 1
+MOST_DEATHS = 3
 Scheduler = str | Cluster | None
 
 
@@ -79,7 +82,7 @@ class Queue:
         self.last: dict[str, Hashable] = {}
 
     def take(self, worker: str) -> "Task":
-        if self.last.get(worker) not in self.shapes:
+        if worker not in self.last or self.last[worker] not in self.shapes:
             busy = Counter(self.last.values())
             self.last[worker] = min(self.shapes, key=lambda shape: busy[shape] / len(self.shapes[shape]))
         task = self.shapes[shape := self.last[worker]].popleft()
@@ -90,30 +93,41 @@ class Queue:
 
 def _failure(future: Future) -> str | None:
     try:
-        return future.result()
-    except KilledWorker:
-        return "it killed each worker that tried it, perhaps by running out of memory"
+        return future.result(timeout=CONNECT_SECONDS)
+    except (TimeoutError, CancelledError):
+        raise
     except Exception as error:
         return f"{type(error).__name__}: {error}"
 
 
 def dispatch(client: Client, tasks: Sequence["Task"], place: "Place") -> Iterator[tuple["Task", str | None]]:
-    """Each task as it ends, with why it failed if it did. Workers may come and go meanwhile."""
-    queue, running = Queue(tasks), dict[Future, tuple[str, "Task"]]()
+    """Each task as it ends, with why it failed if it did. Workers may come and go meanwhile.
+
+    A dead worker's task is requeued here. Dask would leave it waiting for ever if that was the last worker.
+    """
+    queue, running, deaths = Queue(tasks), dict[Future, tuple[str, "Task"]](), Counter[str]()
     while queue.shapes or running:
         if client.status != "running":
             raise OSError("the connection to the scheduler was lost")
+        workers = client.nthreads()
+        for future, (worker, task) in list(running.items()):
+            if worker not in workers or future.cancelled():
+                running.pop(future)
+                future.cancel()
+                deaths[task.key] += 1
+                if deaths[task.key] < MOST_DEATHS:
+                    queue.shapes[task.shape].appendleft(task)
+                else:
+                    yield task, "it killed each worker that tried it, perhaps by running out of memory"
         load = Counter(worker for worker, _ in running.values())
-        # With no worker yet, one task waits at the scheduler, which tells an adaptive cluster to grow.
-        for worker, threads in (client.nthreads() or {"": 1}).items():
-            for _ in range(threads - load[worker]):
-                if queue.shapes:
-                    task, hint = queue.take(worker), {"workers": [worker], "allow_other_workers": True}
-                    future = client.submit(_on_a_worker, task, place, pure=False, **(hint if worker else {}))
-                    running[future] = worker, task
-        with client.as_current(), contextlib.suppress(TimeoutError):
-            wait(list(running), timeout=2, return_when="FIRST_COMPLETED")
-        for future in [future for future in running if future.done()]:
-            if future.cancelled():
-                raise OSError("the scheduler dropped the sweep's cells")
-            yield running.pop(future)[1], _failure(future)
+        for worker in (Counter(workers) - load).elements():
+            if queue.shapes:
+                task = queue.take(worker)
+                running[client.submit(_on_a_worker, task, place, workers=[worker], pure=False)] = worker, task
+        if not running:
+            time.sleep(POLL_SECONDS)
+            continue
+        with client.as_current(), contextlib.suppress(TimeoutError, CancelledError):
+            for future in wait(list(running), timeout=POLL_SECONDS, return_when="FIRST_COMPLETED").done:
+                failure = _failure(future)
+                yield running.pop(future)[1], failure

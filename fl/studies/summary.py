@@ -15,7 +15,6 @@ from fl.runs.artifacts import FIGURE_DPI
 from fl.runs.provenance import origin
 from fl.runs.store import LONGEST_NAME
 from fl.runs.tracker import Tracker
-from fl.studies.design import described
 from fl.studies.spec import SUMMARY
 from fl.studies.study import Study
 
@@ -57,10 +56,7 @@ def _tracker(study: Study) -> Tracker:
 def log_summary(study: Study) -> None:
     plan, tracker = study.plan, _tracker(study)
     folder, verdicts = tracker.artifacts, [dataclasses.asdict(verdict) for verdict in study.verdicts]
-    cells = [
-        {"cell": described(task.labels | {"seed": task.config.seed})} | study.records[task.key]._asdict()
-        for task in study.distinct
-    ]
+    cells = [{"cell": task.place} | study.records[task.key]._asdict() for task in study.distinct]
     with tracker.exclusive(), tracker.running():
         _write_table(folder / "cells.csv", study.frame)
         _write_table(folder / "verdicts.csv", pd.json_normalize(verdicts))

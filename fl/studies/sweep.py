@@ -13,7 +13,6 @@ from fl.runs.signals import Signals
 from fl.runs.store import Folder, Store
 from fl.studies.cells import Place, record_failure, run_cell
 from fl.studies.cluster import Queue, Scheduler, connected, dispatch
-from fl.studies.design import described
 from fl.studies.estimate import seconds_left
 from fl.studies.plan import Plan, plan
 from fl.studies.results import Record
@@ -57,7 +56,22 @@ def _outcomes(
         yield task, run_cell(task, place)
     if len(here) < len(tasks):
         with connected(scheduler, min(workers, len(tasks) - len(here))) as client:
+            if not client.nthreads():
+                tqdm.write("The scheduler has no workers yet; waiting for them.", sys.stderr)
             yield from dispatch(client, [task for task in tasks if not task.refusal], place)
+
+
+def _settle(study: Study, task: Task, failure: str | None) -> None:
+    """Read how a cell ended. A worker that died, or could not reach the store, has recorded nothing."""
+    study.refresh([task])
+    if study.records[task.key].status == "finished":
+        study.ran += 1
+        return
+    cause = failure or "its worker logged to another store"
+    if study.records[task.key].failure != cause:
+        record_failure(study.store, task, study.plan.name, cause)
+        study.refresh([task])
+    study.records[task.key] = Record("failed", study.records[task.key].run_id, failure=cause)
 
 
 def carry_out(
@@ -73,24 +87,15 @@ def carry_out(
     hidden = not (show and (sys.stderr.isatty() or "ipykernel" in sys.modules))
     try:
         with (
-            Signals(),
+            Signals() as signals,
             tqdm(desc=name, unit="cell", leave=False, smoothing=0.05, disable=hidden, **counts) as bar,
             contextlib.closing(_outcomes(tasks, place, workers, scheduler)) as outcomes,  # type: ignore[type-var]
         ):
             for task, failure in outcomes:
-                study.refresh([task])
-                if (record := study.records[task.key]).status == "finished":
-                    study.ran += 1
-                else:
-                    if record.failure != failure:
-                        record_failure(store, task, name, failure or "its worker logged to another store")
-                        study.refresh([task])
-                    study.records[task.key] = Record(
-                        "failed", study.records[task.key].run_id, failure=failure
-                    )
-                    if show:
-                        cell = described(task.labels | {"seed": task.config.seed})
-                        bar.write(f"failed at {cell}: {failure}", sys.stderr)
+                with signals.held():
+                    _settle(study, task, failure)
+                if show and (record := study.records[task.key]).failure:
+                    bar.write(f"failed at {task.place}: {record.failure}", sys.stderr)
                 bar.update()
     except (KeyboardInterrupt, OSError) as error:
         error.__notes__ = ["Run the sweep again to continue it."]

@@ -17,7 +17,7 @@ from fl.errors import InputError
 from fl.inference import Problem, chosen_method
 from fl.memory import require_memory
 from fl.models import build_model
-from fl.studies.design import Design, Point
+from fl.studies.design import Design, Point, described
 from fl.studies.estimate import rough_seconds
 from fl.studies.spec import CellOptions, Table
 
@@ -36,6 +36,10 @@ class Task(NamedTuple):
     """The tag `fl.config_hash` of its run."""
     shape: Hashable = None
     """Equal for cells that share their compiled programs."""
+
+    @property
+    def place(self) -> str:
+        return described(self.labels | {"seed": self.config.seed})
 
 
 def _fit(config: Config) -> tuple[Config, dict[str, str | None], float]:

@@ -30,3 +30,10 @@ def test_quantiles_and_densities_are_the_mixtures(level):
 def test_a_change_of_units_carries_its_jacobian():
     scaled = MIXTURE.rescaled(np.array([5.0]), np.array([1e9]))
     assert scaled.log_density(np.array([[5 + 1e9]])).item() == pytest.approx(np.log(density(1.0) / 1e9))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_member_of_vanishing_weight_may_fit_best():
+    means, ones = np.array([1.0, 0.0, 0.0])[:, None, None], np.ones((3, 1))
+    mixture = Prediction(np.array([1, 1e-320, 0]), means, 0 * means, ones)
+    assert mixture.log_density(np.zeros((1, 1))).item() == pytest.approx(-0.5 - np.log(2 * np.pi) / 2)

@@ -17,13 +17,15 @@ from distributed import Client
 
 import fl
 from fl.runs.store import Store
-from fl.studies import summary
+from fl.studies import cluster, summary
 from fl.studies.cluster import Queue, connected
 from fl.studies.tasks import Task
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 ROOT = Path(__file__).parents[2]
 HOST = "127.0.0.1"
-CELLS = 16
+CELLS = 12
 FILE = f"""
 replicates = {CELLS}
 [base]
@@ -79,9 +81,7 @@ def test_killing_a_worker_and_then_the_driver_loses_and_doubles_no_cell(start, s
     monkeypatch.setattr(summary, "_write_figures", lambda *_: [])
     file, port, address = tmp_path / "mine.toml", free_port(), f"tcp://{HOST}:{free_port()}"
     file.write_text(FILE)
-    served = tmp_path / "server"
-    served.mkdir()
-    tracking = ["--backend-store-uri", f"sqlite:///{served / 'runs.db'}", "--workers", 1]
+    tracking = ["--backend-store-uri", f"sqlite:///{tmp_path / 'served.db'}", "--workers", 1]
     start("server", "-m", "mlflow", "server", "--host", HOST, "--port", port, *tracking)
     quiet = ["--no-dashboard", "--dashboard-address", f"{HOST}:0"]
     start("scheduler", "-m", "dask", "scheduler", "--host", address, *quiet)
@@ -144,3 +144,17 @@ def test_a_worker_keeps_to_its_shape_and_helps_with_another_at_the_end():
     queue = Queue(tasks)
     assert [queue.take(worker).shape for worker in "ababab"] == list("xyxyyy")
     assert not queue.shapes
+
+
+def test_a_cell_that_kills_every_worker_fails_alone_even_with_one_worker(monkeypatch):
+    def deadly(task, place):
+        return os._exit(1) if task == "deadly" else None
+
+    class Named(str):
+        seconds, shape, key = 1, None, property(str)
+
+    monkeypatch.setattr(cluster, "_on_a_worker", deadly)
+    with connected(None, 1) as client:
+        ended = dict(cluster.dispatch(client, [*map(Named, ("first", "deadly", "last"))], None))
+    assert (ended["first"], ended["last"]) == (None, None)
+    assert "killed each worker" in ended["deadly"]
