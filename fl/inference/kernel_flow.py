@@ -38,7 +38,7 @@ def _proportional(problem: Problem, powers: Mapping[str, ScalarLike]) -> Array:
     """Whether these entries of θ together multiply the kernel."""
     model, probes = problem.model, problem.probes
     grown = model.at(_scaled(model.theta(), powers, 1.0))
-    return jnp.allclose(grown.variances(probes), np.e * model.variances(probes), atol=0)
+    return jnp.allclose(grown.variances(probes), np.exp(1.0) * model.variances(probes), atol=0)
 
 
 @jax.jit
