@@ -89,8 +89,8 @@ def test_jumps_are_exact_with_more_rows_than_units(options):
 @pytest.mark.parametrize(
     ("rows", "dim", "options"),
     [
-        (6, 1, {"output_bias": True}),
         (12, 3, {"kernel": "matern32"}),
+        pytest.param(6, 1, {"output_bias": True}, marks=pytest.mark.slow),
         pytest.param(12, 2, {"activation": "relu"}, marks=pytest.mark.slow),
     ],
 )

@@ -51,10 +51,13 @@ def sample_and_check(case, **inference):
     return posterior
 
 
-@pytest.mark.parametrize("case", ["tiny", "wide-long", "wide-short", "narrow"])
+@pytest.mark.parametrize(
+    "case", [pytest.param("tiny", marks=pytest.mark.slow), "wide-long", "wide-short", "narrow"]
+)
 def test_reference_posterior(case):
     posterior = sample_and_check(case, warmup=150, draws=500, rungs=1)
     assert posterior.metrics["mcmc/ess_min"] > 100
+    assert (posterior.metrics["mcmc/effort"] < 1) == (case == "wide-short")
 
 
 @pytest.mark.slow
