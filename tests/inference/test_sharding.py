@@ -15,8 +15,7 @@ def test_the_accelerator_checks_pass_on_three_virtual_devices_without_the_other_
     done = subprocess.run(
         [sys.executable, "-c", PROGRAM, "--cases", "tiny", "--precisions", "float64", "--chains"],
         cwd=Path(__file__).parents[2],
-        env=os.environ
-        | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "3", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"},
+        env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "3"},
         capture_output=True,
         text=True,
     )
