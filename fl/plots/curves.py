@@ -124,5 +124,5 @@ def curves_figure(
         width = int(13 * figure.get_figwidth())
         figure.suptitle(textwrap.fill(plain(title, 200), width), fontsize=NORMAL + 1, x=0.01, ha="left")
     if any(ax.get_legend_handles_labels()[1] for ax in axes.flat):
-        legend(figure, columns + 1)
+        legend(figure, columns + 1, handle=3.5)
     return figure

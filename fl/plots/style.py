@@ -75,7 +75,7 @@ def label(ax: Axes, title: str = "", x: str = "", y: str = "") -> None:
     ax.set_ylabel(y, fontsize=NORMAL)
 
 
-def legend(figure: Figure, columns: int = 6) -> None:
+def legend(figure: Figure, columns: int = 6, handle: float = 2.0) -> None:
     """One legend under the panels, where it hides no data."""
     entries: dict[str, Any] = {}
     for ax in figure.axes:
@@ -86,6 +86,7 @@ def legend(figure: Figure, columns: int = 6) -> None:
         list(entries),
         loc="outside lower center",
         ncols=columns,
+        handlelength=handle,
         frameon=False,
         fontsize=SMALL,
     )

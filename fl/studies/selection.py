@@ -158,4 +158,5 @@ def cases_of(hypothesis: Hypothesis, design: Design, strict: bool = True) -> lis
             cases.append(_case(hypothesis, labels, own, design, strict))
     if not cases:
         raise Absent(f"none of its cells has a value of {' and '.join(each)}")
-    return cases
+    numeric = not any(isinstance(value, str) for case in cases for value in case.labels.values())
+    return sorted(cases, key=lambda case: tuple(case.labels.values())) if numeric else cases
