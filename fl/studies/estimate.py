@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING
 from fl.inference import Method
 from fl.inference.effort import gradient_work
 from fl.inference.moves import Target
+from fl.models.torus import TorusModel
 
 if TYPE_CHECKING:
     from fl.studies.tasks import Task
 
 MULTIPLY_ADDS = 3e9
 """Per second, on one core."""
+FFT_WORK = 1e4
+"""What a gradient on the torus is worth in those, per row."""
 GRADIENTS = {"hmc": 15, "nuts": 200, "smc": 30}
 """Per iteration, or per particle."""
 
@@ -24,9 +27,9 @@ def rough_seconds(method: Method) -> float:
     iterations = (config.chains or 0) * ((config.warmup or 0) + (config.draws or config.particles or 0))
     searched = (config.starts or config.members or 1) * (config.steps or 0) / 4
     gradients = iterations * GRADIENTS.get(config.method, config.cycle_steps or 0) + searched + 1
-    return (3.0 if iterations else 0.7) + gradients * gradient_work(
-        Target(*method.problem[:3])
-    ) / MULTIPLY_ADDS
+    target = Target(*method.problem[:3])
+    work = FFT_WORK * target.y.size if isinstance(target.model, TorusModel) else gradient_work(target)
+    return (3.0 if iterations else 0.7) + gradients * work / MULTIPLY_ADDS
 
 
 def seconds_left(waiting: Sequence["Task"], finished: Iterable[tuple["Task", float]], workers: int) -> float:
