@@ -1,5 +1,6 @@
 """Means with their intervals against one axis of a sweep, in lines and panels."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -104,8 +105,9 @@ def curves_figure(
         }
         for level in _levels(table, lines)
     }
-    cells = [(*down, *across) for down in _levels(table, split[:-1]) for across in _levels(table, split[-1:])]
-    columns = min(len(_levels(table, split[-1:])), MOST_COLUMNS)
+    cells = [(*down, *last) for down in _levels(table, split[:-1]) for last in _levels(table, split[-1:])]
+    across = len(_levels(table, split[-1:]))
+    columns = math.ceil(across / math.ceil(across / MOST_COLUMNS))
     share = "row" if "metric" in split[:-1] else "metric" not in split
     figure, axes = panels(-(-len(cells) // columns), columns, 3.1 if columns > 1 else 5, 2.5, sharey=share)
     figure.set_figheight(figure.get_figheight() + 0.8)
