@@ -11,11 +11,16 @@ from fl.inference import Chunk
 STEPS = "{desc:<12}{percentage:4.0f}% |{bar:30}| {n_fmt}/{total_fmt}, {remaining} left"
 
 
+def is_watched() -> bool:
+    """Whether standard error is a terminal or a notebook."""
+    return sys.stderr.isatty() or "ipykernel" in sys.modules
+
+
 class Bar:
     """It writes to standard error, and only if that is a terminal."""
 
     def __init__(self, show: bool) -> None:
-        self._show = show and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+        self._show = show and is_watched()
         self._line: tqdm | None = None
 
     def __enter__(self) -> Self:

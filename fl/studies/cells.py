@@ -88,9 +88,7 @@ def _plain_run(store: Store, task: Task, sweep: str, run: Run | None) -> Tracker
     if run is not None:
         return Tracker(store, run)
     tracker = store.start("cell", _name(task, sweep), _tags(task, sweep) | {HASH: task.key})
-    settings = settings_of(task.config) | {
-        f"cell.{name}": value for name, value in vars(task.options).items()
-    }
+    settings = settings_of(task.config) | task.options.settings()
     tracker.log(params={name: label(value) for name, value in settings.items() if value is not None})
     return tracker
 

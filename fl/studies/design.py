@@ -162,8 +162,7 @@ def expand(spec: Spec, seed: int | None = None, replicates: int | None = None) -
                 config, options = _built(base, chosen, factors)
             except InputError as error:
                 raise InputError(f"at {described(chosen)}: {error}" if chosen else str(error)) from None
-            held = settings_of(replace(config, model=resolve_model(config)))
-            held |= {f"cell.{key}": value for key, value in vars(options).items()}
+            held = settings_of(replace(config, model=resolve_model(config))) | options.settings()
             labels = {axis: chosen.get(axis) if axis in factors else label(held[axis]) for axis in axes}
             earlier = points.get(key := tuple(labels.values()))
             within = (*(earlier.slices if earlier else ()), name)

@@ -54,7 +54,8 @@ def plan(source: Source, profile: str = FULL, seed: int | None = None, replicate
     for factor in (name for name in whole.factors if name not in (*complete.axes, *design.axes)):
         raise InputError(f"the factor {factor} is never used; list its levels in [grid] or in a slice")
     _check_analyses(whole, complete)
-    _check_analyses(spec, design, whole.profiles.get(profile, ()))
+    if spec is not whole:
+        _check_analyses(spec, design, whole.profiles.get(profile, ()))
     name = path.stem if path else spec.title or "sweep"
     given = {"--profile": None if profile == FULL else profile, "--seed": seed, "--replicates": replicates}
     flags = (word for flag, value in given.items() if value is not None for word in (flag, str(value)))

@@ -97,7 +97,7 @@ def _line_weights(hypothesis: Hypothesis, axis: str, levels: list[Any]) -> np.nd
     """Of the least-squares slope, or of the intercept."""
     if len(levels) < 2:
         raise Absent(f"a line needs at least two values of {axis}")
-    against = hypothesis.against or ("log x" if hypothesis.slope else "1/x")
+    against = hypothesis.scale
     with np.errstate(all="ignore"):
         x = SCALES[against](np.array([np.nan if isinstance(v, str) else v for v in levels], float))
     if not np.isfinite(x).all():

@@ -46,6 +46,9 @@ class CellOptions:
     )
     nodes: Annotated[int, Field(ge=32, le=8192, multiple_of=8)] | None = None
 
+    def settings(self) -> Table:
+        return {f"cell.{name}": value for name, value in vars(self).items()}
+
     def resolved(self) -> "CellOptions":
         defaults = CELL_DEFAULTS[self.kind]
         given = {name: value for name, value in vars(self).items() if value is not None}
@@ -80,6 +83,11 @@ class Hypothesis(Quantity):
     limit: str | None = None
     against: Literal["x", "log x", "log log x", "1/x", "1/log x"] | None = None
     each: Names = ()
+
+    @property
+    def scale(self) -> str:
+        """What a slope's or a limit's line is fitted against."""
+        return self.against or ("log x" if self.slope else "1/x")
 
     @property
     def is_ratio(self) -> bool:

@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from fl.backend import cores, on_cpu
 from fl.errors import InputError
+from fl.runs.bar import is_watched
 from fl.runs.signals import Signals
 from fl.runs.store import Folder, Store
 from fl.studies.cells import Place, record_failure, run_cell
@@ -84,7 +85,7 @@ def carry_out(
     own = scheduler and store.server and folder is None
     place = Place(name, None if own else str(store.root), store.server, figures)
     counts = {"total": len(study.distinct), "initial": len(study.distinct) - len(tasks)}
-    hidden = not (show and (sys.stderr.isatty() or "ipykernel" in sys.modules))
+    hidden = not (show and is_watched())
     try:
         with (
             Signals() as signals,

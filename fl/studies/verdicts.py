@@ -11,7 +11,7 @@ from fl.config.files import nearest
 from fl.studies.design import METRIC, described
 from fl.studies.results import Results
 from fl.studies.selection import Absent, Case, cases_of
-from fl.studies.spec import Hypothesis
+from fl.studies.spec import Hypothesis, several
 
 FEWEST_REPLICATES = 10
 Outcome = Literal["supported", "refuted", "undecided"]
@@ -92,19 +92,17 @@ def finding(hypothesis: Hypothesis, effects: Float[np.ndarray, " replicates"]) -
 
 def _measure(hypothesis: Hypothesis, case: Case) -> str:
     def side(axis: str, levels: object) -> str:
-        titles = levels if isinstance(levels, list | tuple) else [levels]
+        titles = several(levels)
         return " and ".join(str(hypothesis.metrics.get(str(t), t) if axis == METRIC else t) for t in titles)
 
     metrics = list(dict.fromkeys(entry.metric for entry in case.entries))
     text = "" if METRIC in hypothesis.contrast else ", ".join(metrics)
     text += f" over {hypothesis.over}" if hypothesis.over and text else ""
     if hypothesis.slope:
-        against = (hypothesis.against or "log x").replace("x", hypothesis.slope)
+        against = hypothesis.scale.replace("x", hypothesis.slope)
         text = f"slope of {'log ' * hypothesis.log}{text or 'each'} against {against}"
     if hypothesis.limit:
-        text = (
-            f"limit of {text or 'each'} as {(hypothesis.against or '1/x').replace('x', hypothesis.limit)} → 0"
-        )
+        text = f"limit of {text or 'each'} as {hypothesis.scale.replace('x', hypothesis.limit)} → 0"
     sign = " ÷ " if hypothesis.is_ratio else " − "
     contrasts = (
         f"{axis} " * (axis != METRIC) + sign.join(side(axis, levels) for levels in pair)
