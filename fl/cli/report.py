@@ -40,7 +40,7 @@ def main(args: list[str]) -> None:
         )
     if options.json:
         shown = ("name", "profile", "run_id", "counts", "verdicts")
-        studies = [{key: study[key] for key in shown} for study in written.studies]
+        studies = [{key: study.get(key) for key in shown} for study in written.studies]
         print_json({"run_id": written.run_id, "report": str(written.path.absolute()), "studies": studies})
     else:
         print(f"Wrote {written.path}, with {', '.join(study['heading'] for study in written.studies)}.")

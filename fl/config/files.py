@@ -24,6 +24,8 @@ Settings = dict[str, Any]
 """Values by dotted name, such as {"data.n_train": 8}. It need not name every option."""
 
 PATHS = ("data.file", "data.test_file")
+BUNDLED = "sklearn:"
+"""A path that starts so names a table that comes with scikit-learn."""
 
 
 def flag(name: str) -> str:
@@ -59,6 +61,20 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return f"; did you mean {' or '.join(guesses)}?" if guesses else ""
 
 
+def included(folder: str) -> dict[str, Path]:
+    """The TOML files that come with fl: inside the package once installed, and beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    root = package if (package / folder).is_dir() else package.parent
+    return {path.stem: path for path in sorted((root / folder).glob("*.toml"))}
+
+
+def own_or_included(file: str | os.PathLike, folder: str) -> Path:
+    """Where the user has no such file, NAME and FOLDER/NAME.toml mean fl's own."""
+    path = Path(file).expanduser()
+    named = not path.is_file() and path.as_posix() in (path.stem, f"{folder}/{path.stem}.toml")
+    return included(folder).get(path.stem, path) if named else path
+
+
 def settings_of(source: Config | Mapping[str, Any] | str | os.PathLike) -> Settings:
     """The settings in a config, a TOML file, or a mapping whose names are nested or dotted."""
     if isinstance(source, Config):
@@ -66,7 +82,7 @@ def settings_of(source: Config | Mapping[str, Any] | str | os.PathLike) -> Setti
     if isinstance(source, Mapping):
         return _dotted(source)
     try:
-        return _dotted(tomllib.loads(Path(source).read_text("utf-8-sig")))
+        return _dotted(tomllib.loads(own_or_included(source, "configs").read_text("utf-8-sig")))
     except OSError as error:
         raise InputError(f"cannot read the config {source}: {error.strerror}") from error
     except ValueError as error:
@@ -86,7 +102,7 @@ def build_config(settings: Settings) -> Config:
 
 def with_absolute_paths(config: Config) -> Config:
     settings = settings_of(config)
-    paths = {name: settings[name] for name in PATHS if settings[name]}
+    paths = {name: settings[name] for name in PATHS if not (settings[name] or BUNDLED).startswith(BUNDLED)}
     # Symbolic links stay as they are, since a table's format follows the name that the user gave.
     absolute = {name: str(Path(path).expanduser().absolute()) for name, path in paths.items()}
     return build_config(settings | absolute)

@@ -19,7 +19,7 @@ from fl.metrics.montecarlo import Batched, is_sample
 from fl.metrics.oracle import oracle_scores
 from fl.metrics.predicted import predicted_error
 from fl.metrics.predictive import has_density, predict, scores
-from fl.metrics.recovery import Sites, describe, survey_draws, survey_kernel
+from fl.metrics.recovery import Sites, describe, property_errors, survey_draws, survey_kernel
 from fl.metrics.units import unit_arrays
 
 
@@ -125,6 +125,8 @@ def _evaluate(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Eval
     if truth and true is not None:
         gram["true"] = true
         found.add("true/", *describe(true, survey_kernel(truth.kernel, sites), sites, variance, None))
+        for prefix in "", "prior/":
+            found.add(prefix, property_errors(found.metrics, prefix))
         oracle, notes = oracle_scores(dataset, truth)
         found.add("oracle/", oracle)
         warnings += notes

@@ -32,4 +32,6 @@ def scores(prediction: Prediction, dataset: Dataset) -> dict[str, float]:
         found["f/risk"] = found["f/error"] + found["f/variance"]
     elif len(squares) > 1:  # A table's targets need not share a unit.
         found |= {f"y/rmse_{task}": np.sqrt(square) for task, square in enumerate(squares)}
+        if np.allclose(np.sort(y), np.eye(len(squares))[-1]):
+            found["y/accuracy"] = np.mean(mean.argmax(1) == y.argmax(1))
     return {name: float(value) for name, value in found.items()}

@@ -13,7 +13,7 @@ from fl.kernels import Kernel
 from fl.metrics import density
 from fl.metrics.distances import Gram
 from fl.metrics.grams import without_rows
-from fl.metrics.roughness import Steps, roughness, step_grams, step_grams_of_features
+from fl.metrics.roughness import Steps, correlation_length, roughness, step_grams, step_grams_of_features
 from fl.metrics.spectrum import Spectrum, spectrum_errors, spectrum_metrics
 from fl.metrics.units import unit_frequencies
 from fl.models import FeatureModel
@@ -22,6 +22,12 @@ from fl.models.network import NetworkModel
 SURVEY_DRAWS = 400
 PROFILE_POINTS = 257
 BAND = (0.025, 0.975)
+PROPERTIES = (
+    "kernel/correlation_length",
+    "kernel/upcrossings",
+    "spectrum/decay",
+    "spectrum/effective_dimension",
+)
 
 
 class Sites(NamedTuple):
@@ -103,6 +109,7 @@ def describe(
     spectrum = Spectrum.of(gram)
     metrics, arrays = roughness(survey.blocks, sites.steps)
     metrics |= spectrum_metrics(spectrum, variance)
+    metrics["kernel/correlation_length"] = correlation_length(survey.profile, sites.extent)
     arrays |= {"eigenvalues": spectrum.values, "profile": survey.profile}
     if survey.density is not None:
         arrays["spectral_density"] = survey.density
@@ -111,3 +118,12 @@ def describe(
         metrics |= spectrum_errors(spectrum, teacher, variance)
         arrays["overlap"] = spectrum.overlaps(teacher, variance)
     return metrics, arrays
+
+
+def property_errors(metrics: dict[str, float], prefix: str) -> dict[str, float]:
+    """|log(own / true)| of each property, which for a small error is the relative one."""
+    return {
+        f"{name}_error": abs(np.log(np.divide(metrics[prefix + name], metrics[f"true/{name}"])))
+        for name in PROPERTIES
+        if prefix + name in metrics
+    }

@@ -62,6 +62,20 @@ def _angles(blocks: Blocks) -> Float[np.ndarray, "points dim"]:
     return np.arccos(np.clip(correlation, -1, 1))
 
 
+def correlation_length(profile: Float[np.ndarray, " line"], extent: float) -> float:
+    """How far from a line's middle k(middle, x) first falls to e^−½ of its peak: the mean of both ways.
+
+    It is NaN if the line, of this length, ends first.
+    """
+    middle, reaches = len(profile) // 2, []
+    for side in profile[middle:], profile[middle::-1]:
+        excess = side - np.exp(-0.5) * side[0]
+        if not (past := np.argmax(excess < 0)):
+            return np.nan
+        reaches.append(past - excess[past] / (excess[past] - excess[past - 1]))
+    return float(np.mean(reaches) * extent / (len(profile) - 1))
+
+
 def roughness(blocks: Blocks, steps: Steps) -> tuple[dict[str, float], dict[str, np.ndarray]]:
     """The metrics, and the same at each centre along each input."""
     if len(blocks) == 0:

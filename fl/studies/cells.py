@@ -115,7 +115,8 @@ def _compute(store: Store, task: Task, place: Place, run: Run | None) -> None:
     tracker = _plain_run(store, task, place.sweep, run)
     with tracker.running(), threadpool_limits(1):
         artifacts.write_config(tracker.artifacts, task.config)
-        tracker.log(metrics=measures.measure(task.config, task.options))
+        metrics, converged = measures.measure(task.config, task.options)
+        tracker.log(metrics=metrics, tags={"converged": str(converged).lower()})
 
 
 def run_cell(task: Task, place: Place) -> str | None:

@@ -34,7 +34,7 @@ def _matches(entry: Entry, names: list[str]) -> Iterator[Entry]:
         return
     pattern = re.compile("([^/]+)".join(map(re.escape, entry.metric.split(WILDCARD))))
     for match in filter(None, map(pattern.fullmatch, names)):
-        yield Entry(entry.point, match[0], entry.labels | {WILDCARD: label(match[1])})
+        yield Entry(entry.points, match[0], entry.labels | {WILDCARD: label(match[1])})
 
 
 def chart_table(chart: Chart, results: Results) -> pd.DataFrame:
@@ -46,9 +46,9 @@ def chart_table(chart: Chart, results: Results) -> pd.DataFrame:
             groups[tuple(entry.labels.get(axis) for axis in shown)].append(entry)
     rows = []
     for key, entries in groups.items():
-        values = np.mean([results.values(entry.point, entry.metric, chart) for entry in entries], axis=0)
+        values = np.mean([results.values(entry, chart) for entry in entries], axis=0)
         mean, low, high, count = Interval.of(values).exp() if chart.log else Interval.of(values)
-        unconverged = sum(int(results.unconverged(entry.point).sum()) for entry in entries)
+        unconverged = sum(int(results.unconverged(point).sum()) for e in entries for point in e.points)
         if count and key[-1] is not None:
             rows.append([*key, mean, low, high, count, unconverged])
     return pd.DataFrame(

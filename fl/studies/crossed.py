@@ -1,51 +1,26 @@
-"""Closed-form fits to one teacher function, over every combination of inputs, noise and features.
+"""Fits to one teacher function, over every combination of inputs, noise and features.
 
 design = crossed(config, inputs=16, noise=16, features=16)
 design.variance_components(), design.kernel_bias(), design.bias_split()
 """
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import NamedTuple
+from functools import cached_property
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from threadpoolctl import threadpool_limits
 
-from fl.backend import cache_compilation, key_from
+from fl.backend import cache_compilation
 from fl.config import Config, ModelConfig, resolve_model
-from fl.config.run import Stream
 from fl.data import load_dataset
 from fl.data.dataset import Dataset, Truth
-from fl.errors import InputError, NumericalError
-from fl.inference import Problem, prior
-from fl.inference.guards import CAUSE, DOUBTFUL_CONDITION
+from fl.errors import InputError
 from fl.kernels import Kernel
-from fl.memory import require_memory
-from fl.models import Model, Offer, Theta, build_model
+from fl.models import Model, Offer, build_model
 from fl.models.base import Inputs, Points
 from fl.models.latent import Frozen
+from fl.studies.crossed_fits import Fits, Rows, closed_forms, one_at_a_time, reseeded
 from fl.theory import decompositions
-
-
-class Rows(NamedTuple):
-    x: Float[np.ndarray, "inputs rows dim"]
-    y: Float[np.ndarray, "inputs noise rows tasks"]
-    test: Float[np.ndarray, "test dim"]
-    probes: Float[np.ndarray, "probes dim"]
-
-
-class Fits(NamedTuple):
-    means: Float[np.ndarray, "inputs noise features test tasks"]
-    """The posterior mean of f."""
-    weights: Float[np.ndarray, "inputs noise features members"]
-    """The posterior weight of each member that the prior allows."""
-    gram: Float[np.ndarray, "probes probes"]
-    """The posterior-mean Gram, averaged over the design."""
-    gram_noise: Float[np.ndarray, ""]
-    """An unbiased estimate of the squared Frobenius error that finitely many feature seeds leave in it."""
 
 
 class _Oracle(Model):
@@ -57,72 +32,14 @@ class _Oracle(Model):
         return self.kernel.get_value().gram(x, z)
 
 
-@partial(jax.jit, static_argnums=0)
-def _fit_all(bayesian: bool, models: Model, support: tuple[Theta, Array], rows: Rows) -> tuple[tuple, Array]:
-    """The fields of `Fits`, and a bound on the worst condition number.
-
-    All noise seeds share one factorisation, as further tasks.
-    """
-
-    test, probes = jnp.asarray(rows.test), jnp.asarray(rows.probes)
-
-    def of_inputs(model: Model, x: Array, ys: Array) -> tuple[Array, Array, Array]:
-        def of_member(member: tuple[Theta, Array]) -> tuple[Array, Array, Array]:
-            chosen = model.at(member[0])
-            means = jax.vmap(lambda y: chosen.predict(x, y, test)[0])(ys)
-            evidence = jax.vmap(chosen.covariance(x).log_evidence)(ys) if bayesian else jnp.zeros(len(ys))
-            trace = (chosen.variances(x) + chosen.output_bias).sum()
-            return means, member[1] + evidence, 1 + trace / chosen.noise() ** 2
-
-        means, log_joint, condition = jax.lax.map(of_member, support)
-        weights = jax.nn.softmax(log_joint, axis=0)
-        return jnp.einsum("jn,jnpt->npt", weights, means), weights.T, condition.max()
-
-    def of_features(total: Array, model: Model) -> tuple[Array, tuple]:
-        means, weights, condition = jax.lax.map(lambda data: of_inputs(model, *data), (rows.x, rows.y))
-
-        def add(total: Array, member: tuple[Theta, Array]) -> tuple[Array, None]:
-            return total + member[1] * model.at(member[0]).gram(probes, probes), None
-
-        gram = jax.lax.scan(add, jnp.zeros_like(total), (support[0], weights.mean((0, 1))))[0]
-        return total + gram, (means, weights, condition, (gram**2).sum())
-
-    total, found = jax.lax.scan(of_features, jnp.zeros((len(probes),) * 2), models)
-    means, weights, condition, squares = found
-    gram = total / len(means)
-    noise = (squares.mean() - (gram**2).sum()) / max(len(means) - 1, 1)
-    return (jnp.moveaxis(means, 0, 2), jnp.moveaxis(weights, 0, 2), gram, noise), condition.max()
-
-
-def _fit(models: list[Model], rows: Rows) -> Fits:
-    first = models[0]
-    if Offer.ENUMERABLE not in first.offers():
-        raise InputError(
-            "a crossed design needs a closed form: an rff, average or gp model that learns nothing"
-        )
-    problem = Problem(first, *jax.device_put((rows.x[0], rows.y[0, 0], rows.probes)))
-    support = prior(problem, key_from(np.random.SeedSequence(0)))
-    inputs, noise, count, tasks = rows.y.shape
-    floats = noise * len(rows.test) * tasks * (8 * inputs * len(models) + len(support))
-    require_memory(floats + first.working_floats(count), "this crossed design", "use fewer seeds or rows")
-    stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *models)
-    with threadpool_limits(1):
-        fits, condition = jax.device_get(
-            _fit_all(
-                Offer.BAYESIAN in first.offers(), stacked, (support.theta, np.log(support.weights)), rows
-            )
-        )
-    if not condition < DOUBTFUL_CONDITION:
-        raise NumericalError(f"a covariance of this design may be singular in float64: {CAUSE}")
-    return Fits(*fits)
-
-
-def _exact_kernels(model: ModelConfig) -> ModelConfig:
-    """The same model with infinitely many features."""
+def exact_kernels(model: ModelConfig) -> ModelConfig | None:
+    """The same model with infinitely many features, if that has a closed form."""
+    if model.learn or model.kind not in ("gp", "rff", "bnn", "average"):
+        return None
     if model.kind == "gp" or model.member == "gp":
         return model
     if (model.activation, model.depth) != ("cos", 1):
-        raise InputError("the split of the bias needs the limit of the features: use one layer of cosines")
+        return None
     assert model.lengthscale is not None and model.weight_scale is not None
     model = replace(model, lengthscale=model.lengthscale / model.weight_scale, weight_scale=1.0)
     return replace(model, member="gp", copies=1) if model.kind == "average" else replace(model, kind="gp")
@@ -152,27 +69,26 @@ class Crossed:
         true = np.asarray(self.truth.kernel(self.rows.probes, self.rows.probes))
         return float((((self.fits.gram - true) ** 2).sum() - self.fits.gram_noise) / (true**2).sum())
 
-    def bias_split(self) -> decompositions.BiasSplit:
-        return decompositions.bias_split(
-            self.truth.f_test, self.oracle.means, self.limit.means, self.fits.means
-        )
+    def bias_split(self, learned: bool = False) -> decompositions.BiasSplit:
+        """About the model's limit, or about the GP with the kernel that each fit has `learned`."""
+        middle = self.fits.frozen if learned else self.limit.means
+        if middle is None:
+            raise InputError("a closed form keeps its kernels in the limit, so split its bias about that")
+        return decompositions.bias_split(self.truth.f_test, self.oracle.means, middle, self.fits.means)
 
     @cached_property
     def oracle(self) -> Fits:
         """Of the GP with the teacher's kernel and noise, on the same rows."""
-        return _fit([_Oracle(self.truth.kernel, self.truth.noise)], self.rows)
+        return closed_forms([_Oracle(self.truth.kernel, self.truth.noise)], self.rows)
 
     @cached_property
     def limit(self) -> Fits:
         """Of the model with exact kernels in place of its features, on the same rows."""
-        exact = _exact_kernels(self.config.model)
-        return _fit([build_model(exact, self.config.data.dim, self.config.stream("features"))], self.rows)
-
-
-def reseeded(config: Config, stream: Stream, count: int) -> list[Config]:
-    """Configs that differ in this stream's seed alone. A larger count keeps the earlier ones."""
-    seeds = config.stream(stream).generate_state(count).tolist()
-    return [replace(config, seeds=replace(config.seeds, **{stream: seed})) for seed in seeds]
+        if (exact := exact_kernels(self.config.model)) is None:
+            raise InputError("the limit needs exact kernels or one layer of cosines, and nothing learned")
+        return closed_forms(
+            [build_model(exact, self.config.data.dim, self.config.stream("features"))], self.rows
+        )
 
 
 def _rows(config: Config, base: Dataset, inputs: int, noise: int) -> Rows:
@@ -197,14 +113,16 @@ def crossed(config: Config, inputs: int = 8, noise: int = 8, features: int = 8) 
     config = replace(config, model=resolve_model(config))
     base = load_dataset(config)
     assert base.truth is not None
-    # A model without features is the same for every seed, so it is fitted once.
-    distinct = 1 if "gp" in (config.model.kind, config.model.member) else features
+    model, method = config.model, config.inference.method
+    # With no frozen features, an exact posterior is the same for every seed, so it is fitted once.
+    once = {model.kind, model.member} & {"gp", "bnn"} and method in ("auto", "exact", "hmc")
+    distinct = 1 if once else features
     models = [
-        build_model(config.model, config.data.dim, each.stream("features"))
+        build_model(model, config.data.dim, each.stream("features"))
         for each in reseeded(config, "features", distinct)
     ]
     models[0].check_rows(base.x_train, base.y_train)
     rows = _rows(config, base, inputs, noise)
-    means, weights, *grams = _fit(models, rows)
-    means, weights = (np.repeat(values, features // distinct, axis=2) for values in (means, weights))
-    return Crossed(config, base.truth, rows, Fits(means, weights, *grams))
+    closed = Offer.ENUMERABLE in models[0].offers() and method in ("auto", "exact")
+    fits = closed_forms(models, rows) if closed else one_at_a_time(config, base, rows, distinct)
+    return Crossed(config, base.truth, rows, fits.repeated(features // distinct))

@@ -10,14 +10,14 @@ from fl.errors import InputError
 from fl.inference import Problem, prior
 from fl.models import build_model
 from fl.studies import estimators
-from fl.studies.crossed import crossed
+from fl.studies.crossed import crossed, exact_kernels
 from fl.studies.spec import CellOptions
 from fl.theory.decompositions import sequential_variance
 
 PRIOR_POINTS = (-0.5, 0.5)
 
 
-def _crossed(config: Config, seeds: int) -> dict[str, float]:
+def _crossed(config: Config, seeds: int) -> tuple[dict[str, float], bool]:
     design = crossed(config, seeds, seeds, seeds)
     groups, kernel = sequential_variance(design.variance_components()), design.kernel_bias()
     bias, weights = groups.pop("bias"), design.fits.weights
@@ -25,11 +25,13 @@ def _crossed(config: Config, seeds: int) -> dict[str, float]:
     found |= {f"variance/{source}": value for source, value in groups.items()}
     found |= {"kernel_bias": kernel.whole, "kernel_bias/diagonal": kernel.diagonal}
     found["kernel_bias/squared"] = design.squared_kernel_bias()
-    found["members/effective"] = float(np.mean(1 / (weights**2).sum(-1)))
-    model = design.config.model
-    if "gp" in (model.kind, model.member) or (model.activation, model.depth) == ("cos", 1):
+    if weights is not None:
+        found["members/effective"] = float(np.mean(1 / (weights**2).sum(-1)))
+    else:
+        found |= {f"bias/learned/{part}": value for part, value in design.bias_split(True)._asdict().items()}
+    if exact_kernels(design.config.model):
         found |= {f"bias/{part}": value for part, value in design.bias_split()._asdict().items()}
-    return found
+    return found, design.fits.converged
 
 
 def _prior(config: Config, draws: int) -> dict[str, float]:
@@ -53,14 +55,14 @@ def _prior(config: Config, draws: int) -> dict[str, float]:
     return {f"gram/{name}_{i}{j}": float(gram[i, j]) for name, gram in values.items() for i, j in entries}
 
 
-def measure(config: Config, options: CellOptions) -> dict[str, float]:
-    """Of a resolved config and resolved options."""
+def measure(config: Config, options: CellOptions) -> tuple[dict[str, float], bool]:
+    """The metrics of a resolved config and resolved options, and whether all fits converged."""
     draws, rng = options.draws or 0, np.random.default_rng(config.stream("teacher"))
     match options.kind:
         case "crossed":
             return _crossed(config, options.seeds or 0)
         case "prior":
-            return _prior(config, draws)
+            return _prior(config, draws), True
         case "torus":
-            return estimators.on_the_torus(config.data, rng, draws)
-    return estimators.when_misspecified(options.case or "", options.nodes or 0, rng, draws)
+            return estimators.on_the_torus(config.data, rng, draws), True
+    return estimators.when_misspecified(options.case or "", options.nodes or 0, rng, draws), True

@@ -1,14 +1,15 @@
 """What a sweep is to do. All that can be refused without loading JAX is refused here."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from fl.errors import InputError
 from fl.studies.design import Design, expand
-from fl.studies.selection import Absent, cases_of, check_chart
+from fl.studies.selection import Absent, cases_of, check_chart, rivals_of
 from fl.studies.spec import FULL, Source, Spec, locate, read, studies
+
+CHECKS: dict[str, Callable] = {"hypotheses": cases_of, "rankings": rivals_of, "figures": check_chart}
 
 
 @dataclass(frozen=True)
@@ -30,19 +31,15 @@ class Plan:
         return " ".join([self.name if included or not self.path else str(self.path), *self.arguments[1:]])
 
 
-def _check_each(key: str, analyses: Sequence[Any], check: Callable, design: Design, strict: bool) -> None:
-    for number, analysis in enumerate(analyses, 1):
-        try:
-            check(analysis, design, strict)
-        except InputError as error:
-            if strict or not isinstance(error, Absent):
-                raise InputError(f"{key}.{number}: {error}") from None
-
-
-def _check_analyses(spec: Spec, design: Design, own: Container[str] = ("hypotheses", "figures")) -> None:
+def _check_analyses(spec: Spec, design: Design, own: Container[str] = CHECKS) -> None:
     """A profile may lack the cells of those that are not its `own`."""
-    _check_each("hypotheses", spec.hypotheses, cases_of, design, "hypotheses" in own)
-    _check_each("figures", spec.figures, check_chart, design, "figures" in own)
+    for key, check in CHECKS.items():
+        for number, analysis in enumerate(getattr(spec, key), 1):
+            try:
+                check(analysis, design, key in own)
+            except InputError as error:
+                if key in own or not isinstance(error, Absent):
+                    raise InputError(f"{key}.{number}: {error}") from None
 
 
 def plan(source: Source, profile: str = FULL, seed: int | None = None, replicates: int | None = None) -> Plan:

@@ -9,6 +9,7 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from fl.studies.design import SEED, SLICE, Design
+from fl.studies.selection import Entry
 from fl.studies.spec import Quantity
 
 
@@ -34,16 +35,19 @@ class Results:
     def names(self) -> list[str]:
         return sorted({name for row in self.records for record in row for name in record.metrics})
 
-    def values(self, point: int, metric: str, quantity: Quantity) -> Float[np.ndarray, " seeds"]:
+    def values(self, entry: Entry, quantity: Quantity) -> Float[np.ndarray, " seeds"]:
         """Divided and on the scale that the quantity asks for; NaN where that is undefined."""
 
-        def column(name: str) -> np.ndarray:
-            return np.array([record.metrics.get(name, np.nan) for record in self.records[point]])
+        def table(name: str) -> Float[np.ndarray, "points seeds"]:
+            rows = (self.records[point] for point in entry.points)
+            return np.array([[record.metrics.get(name, np.nan) for record in row] for row in rows])
 
         with np.errstate(all="ignore"):
-            values = column(metric) / (column(quantity.over) if quantity.over else 1)
+            values = table(entry.metric) / (table(quantity.over) if quantity.over else 1)
             values = np.log(values) if quantity.log else values
-        return np.where(np.isfinite(values), values, np.nan)
+        scores = table(quantity.by) if len(values) > 1 else np.zeros_like(values)
+        values = np.take_along_axis(values, scores.argmax(0)[None], 0)[0]
+        return np.where(np.isfinite(values) & ~np.isnan(scores).any(0), values, np.nan)
 
     def unconverged(self, point: int) -> Bool[np.ndarray, " seeds"]:
         return np.array([record.converged is False for record in self.records[point]])

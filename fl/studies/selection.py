@@ -1,6 +1,7 @@
 """Which points of a design a hypothesis or a figure reads, and with what weights."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -9,9 +10,10 @@ import numpy as np
 from fl.config.files import nearest
 from fl.errors import InputError
 from fl.studies.design import ARM, METRIC, SLICE, Design, described, label
-from fl.studies.spec import Chart, Hypothesis, Quantity, Table, flat, several
+from fl.studies.spec import Chart, Hypothesis, Quantity, Ranking, Table, flat, several
 
 WILDCARD = "*"
+PICKED = "picked"
 SCALES: dict[str, Any] = {
     "x": lambda x: x,
     "log x": np.log,
@@ -26,9 +28,9 @@ class Absent(InputError):
 
 
 class Entry(NamedTuple):
-    """One metric at one point."""
+    """One metric at one point, or at the one of several that each replicate picks."""
 
-    point: int
+    points: tuple[int, ...]
     metric: str
     labels: Table
 
@@ -60,9 +62,23 @@ def _having(entries: list[Entry], axis: str, wanted: Any, strict: bool, spare: b
     ]
 
 
+def _picked(entries: list[Entry], axes: tuple[str, ...]) -> list[Entry]:
+    """One entry for each set of those that differ only along these axes."""
+    rivals: dict[tuple, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        own = {axis: PICKED for axis in axes if entry.labels[axis] is not None}
+        if own:
+            rivals[tuple((entry.labels | own).items())].append(entry)
+    return [
+        Entry(tuple(point for entry in group for point in entry.points), group[0].metric, dict(labels))
+        for labels, group in rivals.items()
+    ]
+
+
 def entries_of(quantity: Quantity, design: Design, strict: bool = True) -> list[Entry]:
-    where = flat(quantity.where)
+    where, pick = flat(quantity.where), several(quantity.pick)
     _require_axes(where, design, SLICE)
+    _require_axes(pick, design)
     slices, known = (
         [*map(str, several(where.pop(SLICE, ())))],
         {name for point in design.points for name in point.slices},
@@ -70,11 +86,15 @@ def entries_of(quantity: Quantity, design: Design, strict: bool = True) -> list[
     for name in (name for name in slices if strict and name not in known):
         raise Absent(f"there is no slice {name}{nearest(name, known)}")
     entries = [
-        Entry(number, metric, point.labels | {METRIC: label(title)})
+        Entry((number,), metric, point.labels | {METRIC: label(title)})
         for number, point in enumerate(design.points)
         if not slices or {*slices} & {*point.slices}
         for title, metric in quantity.metrics.items()
     ]
+    if pick:
+        entries += _picked(entries, pick)
+        contrasted = getattr(quantity, "contrast", {})
+        where = {axis: PICKED for axis in pick if axis not in contrasted} | where
     for axis, wanted in where.items():
         entries = _having(entries, axis, wanted, strict, spare=True)
     if not entries:
@@ -160,3 +180,16 @@ def cases_of(hypothesis: Hypothesis, design: Design, strict: bool = True) -> lis
         raise Absent(f"none of its cells has a value of {' and '.join(each)}")
     numeric = not any(isinstance(value, str) for case in cases for value in case.labels.values())
     return sorted(cases, key=lambda case: tuple(case.labels.values())) if numeric else cases
+
+
+def rivals_of(ranking: Ranking, design: Design, strict: bool = True) -> list[Any]:
+    """The levels to rank, each of which can be compared with the first."""
+    if len(ranking.metrics) > 1:
+        raise InputError("a ranking takes one metric")
+    cases = cases_of(ranking.hypothesis(each=ranking.among), design, strict)
+    first, *others = (case.labels[ranking.among] for case in cases)
+    if not others:
+        raise Absent(f"it needs at least two values of {ranking.among}")
+    for other in others:
+        cases_of(ranking.hypothesis(contrast={ranking.among: (other, first)}), design, strict)
+    return [first, *others]

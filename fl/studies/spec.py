@@ -11,7 +11,7 @@ import pydantic
 from pydantic import Field
 
 from fl.config.fields import Count, Positive, section
-from fl.config.files import nearest
+from fl.config.files import included, nearest, own_or_included
 from fl.errors import InputError
 
 FULL = "full"
@@ -65,6 +65,8 @@ class Quantity:
     over: str | None = None
     log: bool = False
     where: Table = field(default_factory=dict)
+    pick: Names = ()
+    by: str = "log_marginal_likelihood"
 
     @property
     def metrics(self) -> dict[str, str]:
@@ -83,6 +85,7 @@ class Hypothesis(Quantity):
     limit: str | None = None
     against: Literal["x", "log x", "log log x", "1/x", "1/log x"] | None = None
     each: Names = ()
+    table: str = ""
 
     @property
     def scale(self) -> str:
@@ -104,6 +107,8 @@ class Hypothesis(Quantity):
             raise ValueError("against belongs to a slope or a limit")
         if self.is_ratio and self.value is not None and self.value <= 0:
             raise ValueError("with log = true, the value is a factor, so it must be positive")
+        if self.table and len(several(self.each)) != 2:
+            raise ValueError("a table needs two axes in each, for its rows and its columns")
         if len(self.metrics) > 1 and "metric" not in {
             *self.contrast,
             self.slope,
@@ -112,6 +117,20 @@ class Hypothesis(Quantity):
         }:
             raise ValueError('several metrics need "metric" in the contrast, slope, limit or each')
         return self
+
+
+@section
+class Ranking(Quantity):
+    when: str
+    among: str = "arm"
+    best: Literal["lowest", "highest"] = "lowest"
+
+    def hypothesis(self, **keys: Any) -> Hypothesis:
+        """That the effect which `keys` describe is on the worse side."""
+        quantity = {each.name: getattr(self, each.name) for each in fields(Quantity)}
+        return Hypothesis(
+            **quantity, claim=self.when, expect="above" if self.best == "lowest" else "below", **keys
+        )
 
 
 @section
@@ -129,6 +148,8 @@ class Spec:
     title: str = ""
     question: str = ""
     notes: str = ""
+    answer: str = ""
+    limits: str = ""
     replicates: Count | None = None
     base: Table = field(default_factory=dict)
     grid: Table = field(default_factory=dict)
@@ -136,11 +157,15 @@ class Spec:
     factors: dict[str, dict[str, Table]] = field(default_factory=dict)
     slices: dict[str, Table] = field(default_factory=dict)
     hypotheses: tuple[Hypothesis, ...] = ()
+    rankings: tuple[Ranking, ...] = ()
     figures: tuple[Chart, ...] = ()
     profiles: dict[str, Table] = field(default_factory=dict)
 
     def at(self, profile: str) -> "Spec":
-        """A profile lays its settings over the base and the grid, and replaces any other key whole."""
+        """A profile lays its settings over the base and the grid, and replaces any other key whole.
+
+        The file's answer and limits are about its own cells, so a profile does not inherit them.
+        """
         if profile not in self.profiles:
             if profile == FULL:
                 return self
@@ -151,7 +176,7 @@ class Spec:
         laid: Table = {
             name: flat(getattr(self, name)) | flat(getattr(own, name)) for name in ("base", "grid")
         }
-        return replace(self, **changes | laid)
+        return replace(replace(self, answer="", limits=""), **changes | laid)
 
 
 def flat(table: Mapping[str, Any], prefix: str = "") -> Table:
@@ -175,27 +200,22 @@ def _checked(table: Mapping[str, Any], prefix: str = "") -> Spec:
         parts = [str(part + 1) if isinstance(part, int) else part for part in first["loc"]]
         place = prefix + ".".join(part for part in parts if part != "str" and "[" not in part)
         if first["type"] == "unexpected_keyword_argument":
-            owner = {"hypotheses": Hypothesis, "figures": Chart}.get(parts[0], Spec)
+            owner = {"hypotheses": Hypothesis, "rankings": Ranking, "figures": Chart}.get(parts[0], Spec)
             guess = nearest(parts[-1], (each.name for each in fields(owner)))
             raise InputError(f"a sweep has no key {place}{guess}") from None
         raise InputError(f"{place}: {first['msg'].removeprefix('Value error, ')}") from None
 
 
 def studies() -> dict[str, Path]:
-    """The files that come with fl: inside the package once it is installed, and beside it in a checkout."""
-    package = Path(__file__).parents[1]
-    folder = package / "sweeps" if (package / "sweeps").is_dir() else package.parent / "sweeps"
-    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+    return included("sweeps")
 
 
 def locate(file: str | os.PathLike) -> Path:
-    path, included = Path(file).expanduser(), studies()
-    if not path.is_file() and str(file) in (path.stem, f"sweeps/{path.stem}.toml") and path.stem in included:
-        return included[path.stem]
+    path = own_or_included(file, "sweeps")
     if not path.exists():
-        guess = nearest(path.stem, included) or f"; fl's own studies are {', '.join(included)}"
+        guess = nearest(path.stem, studies()) or f"; fl's own studies are {', '.join(studies())}"
         raise InputError(f"there is no sweep file {file}{guess}")
-    return path.resolve()
+    return path if path in studies().values() else path.resolve()
 
 
 def read(source: Source) -> tuple[Spec, str]:

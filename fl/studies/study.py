@@ -19,6 +19,7 @@ from fl.runs.tracker import Tracker
 from fl.studies.cells import record_of, runs_of
 from fl.studies.charts import chart_table, panels_of, usual_charts
 from fl.studies.plan import Plan
+from fl.studies.rankings import Standing, standings
 from fl.studies.results import Record, Results
 from fl.studies.selection import Absent, check_chart, entries_of
 from fl.studies.spec import Chart, several
@@ -80,6 +81,10 @@ class Study:
     @property
     def verdicts(self) -> list[Verdict]:
         return verdicts(self.plan.spec.hypotheses, self.results)
+
+    @property
+    def rankings(self) -> list[Standing]:
+        return standings(self.plan.spec.rankings, self.results)
 
     def measure(self, name: str, function: Callable[[Result], float]) -> pd.DataFrame:
         """Log `function(result)` as the metric `user/NAME` of each finished fit, and return the new frame."""

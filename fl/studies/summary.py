@@ -67,11 +67,14 @@ def log_summary(study: Study) -> None:
             "name": plan.name,
             "profile": plan.profile,
             "flags": " ".join(plan.arguments[1:]),
-            **{key: getattr(plan.spec, key) for key in ("title", "question", "notes")},
+            **{key: getattr(plan.spec, key) for key in ("title", "question", "notes", "limits")},
+            # An answer is about the file's own seeds.
+            "answer": plan.spec.answer * (not {"--seed", "--replicates"} & {*plan.arguments}),
             "command": shlex.join(["fl", "sweep", *plan.arguments]) if plan.path else "",
             "seeds": plan.design.seeds,
             "counts": study.counts,
             "verdicts": verdicts,
+            "rankings": [dataclasses.asdict(standing) for standing in study.rankings],
             "figures": _write_figures(folder / "figures", study),
             "cells": [{name: value for name, value in cell.items() if name != "metrics"} for cell in cells],
         }

@@ -60,12 +60,16 @@ def _fit(config: Config) -> tuple[Config, dict[str, str | None], float]:
 def _resolved(point: Point) -> Task:
     config = replace(point.config, model=resolve_model(point.config))
     task = Task(config, point.options, point.labels, {}, 2.0)
-    if point.options.kind == "fit":
-        try:
+    try:
+        if point.options.kind == "fit":
             config, files, seconds = _fit(config)
             task = task._replace(config=config, files=files, seconds=seconds)
-        except InputError as error:
-            task = task._replace(refusal=str(error))
+        elif point.options.kind == "crossed":
+            fitted, _, seconds = _fit(config)
+            if fitted.inference.method != "exact":
+                task = task._replace(seconds=seconds * (point.options.seeds or 0) ** 2)
+    except InputError as error:
+        task = task._replace(refusal=str(error))
     fixed = (
         (name, value)
         for name, value in settings_of(task.config).items()

@@ -1,7 +1,7 @@
 """A hypothesis's verdict, from one effect per replicate."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -14,6 +14,8 @@ from fl.studies.selection import Absent, Case, cases_of
 from fl.studies.spec import Hypothesis, several
 
 FEWEST_REPLICATES = 10
+MOST_REPLICATES = 10_000
+POWER = 0.8
 Outcome = Literal["supported", "refuted", "undecided"]
 
 
@@ -50,6 +52,9 @@ class Finding:
 class Verdict(Finding):
     claim: str
     case: str
+    labels: dict[str, Any]
+    """The case, by axis."""
+    table: str
     measure: str
     """What the effect is."""
     expected: str
@@ -61,6 +66,8 @@ class Verdict(Finding):
     """Cells that failed, have not run or lack the number. Their replicates are left out."""
     converged_only: Finding
     """From the replicates whose cells all converged."""
+    needed: int | None
+    """The replicates that would probably decide an undecided claim, if its effect is as measured."""
     note: str
 
 
@@ -90,6 +97,19 @@ def finding(hypothesis: Hypothesis, effects: Float[np.ndarray, " replicates"]) -
     return Finding(verdict, _number(mean), _number(low), _number(high), count)
 
 
+def replicates_needed(hypothesis: Hypothesis, effects: Float[np.ndarray, " replicates"]) -> int | None:
+    """The fewest with which the interval clears the range's nearest end four times in five.
+
+    It takes the mean and sd of these effects for the true ones. None means more than `MOST_REPLICATES`.
+    """
+    with np.errstate(invalid="ignore"):
+        ends = np.array(_region(hypothesis)[1:])
+        gap = np.nanmin(np.abs((np.log(ends) if hypothesis.is_ratio else ends) - effects.mean()))
+    counts = np.arange(max(len(effects) + 1, FEWEST_REPLICATES), MOST_REPLICATES + 1)
+    reach = stats.t.ppf([[0.975], [POWER]], counts - 1).sum(0) * effects.std(ddof=1) / np.sqrt(counts)
+    return next(iter(counts[reach <= gap].tolist()), None)
+
+
 def _measure(hypothesis: Hypothesis, case: Case) -> str:
     def side(axis: str, levels: object) -> str:
         titles = several(levels)
@@ -108,39 +128,53 @@ def _measure(hypothesis: Hypothesis, case: Case) -> str:
         f"{axis} " * (axis != METRIC) + sign.join(side(axis, levels) for levels in pair)
         for axis, pair in hypothesis.contrast.items()
     )
-    return "; ".join(filter(None, [text, *contrasts]))
+    picked = f"{' and '.join(several(hypothesis.pick))} picked by {hypothesis.by}" * bool(hypothesis.pick)
+    return "; ".join(filter(None, [text, *contrasts, picked]))
 
 
 def _verdict(hypothesis: Hypothesis, case: Case, results: Results) -> Verdict:
-    values = np.array([results.values(entry.point, entry.metric, hypothesis) for entry in case.entries])
+    values = np.array([results.values(entry, hypothesis) for entry in case.entries])
     effects = case.weights @ values
     # A metric that does not change must not seem to, through rounding alone.
     effects[np.abs(effects) <= 1e-12 * (np.abs(case.weights) @ np.abs(values))] = 0
-    points = sorted({entry.point for entry in case.entries})
+    points = sorted({point for entry in case.entries for point in entry.points})
     doubtful = np.array([results.unconverged(point) for point in points])
     found, (value, least, most) = finding(hypothesis, effects), _region(hypothesis)
-    known = effects[np.isfinite(effects)] - (np.log(value) if hypothesis.is_ratio else value)
+    known = effects[np.isfinite(effects)]
     spread = known.std(ddof=1) if len(known) > 1 else 0
+    centre = np.log(value) if hypothesis.is_ratio else value
     lacking = {
-        (e.point, s)
+        (e.points, s)
         for e, row in zip(case.entries, values, strict=True)
         for s in np.flatnonzero(np.isnan(row))
     }
     note = f"A verdict needs {FEWEST_REPLICATES} replicates." * (found.replicates < FEWEST_REPLICATES)
-    for name in (*(entry.metric for entry in case.entries), hypothesis.over):
+    needed = None
+    if found.verdict == "undecided" and not note:
+        needed = replicates_needed(hypothesis, known)
+        note = f"About {needed:,}" if needed else f"Over {MOST_REPLICATES:,}"
+        note += " replicates would decide it."
+    for name in (
+        *(entry.metric for entry in case.entries),
+        hypothesis.over,
+        hypothesis.pick and hypothesis.by,
+    ):
         if name and results.names and name not in results.names:
             note = f"No cell has the metric {name}{nearest(name, results.names) or '.'}"
     return Verdict(
         **vars(found),
         claim=hypothesis.claim,
         case=described(case.labels),
+        labels=case.labels,
+        table=hypothesis.table,
         measure=_measure(hypothesis, case),
         expected=f"{least:.3g} to {most:.3g}" if hypothesis.margin else f"{hypothesis.expect} {value:.3g}",
-        standardised=_number(known.mean() / spread) if spread else None,
+        standardised=_number((known.mean() - centre) / spread) if spread else None,
         cells=doubtful.size,
         unconverged=int(doubtful.sum()),
         missing=len(lacking),
         converged_only=finding(hypothesis, effects[~doubtful.any(0)]),
+        needed=needed,
         note=note,
     )
 

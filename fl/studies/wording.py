@@ -1,6 +1,7 @@
 """A verdict in words, the same on a terminal, in the report and in Markdown."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,6 +20,20 @@ def interval(finding: Mapping[str, Any]) -> str:
     size = max(abs(low), abs(high))
     digits = min(max(2 + math.floor(math.log10(size / (high - low))), 3), 6) if high > low else 3
     return f"{effect:.{digits}g} [{low:.{digits}g}, {high:.{digits}g}]"
+
+
+def rough(verdict: Mapping[str, Any]) -> str:
+    """For a crowded table. A dagger marks unconverged cells."""
+    effect, low, high = (verdict[name] for name in ("effect", "low", "high"))
+    if effect is None or low is None or high is None:
+        return interval(verdict)
+    ends = ", ".join(f"{end:.{2 * (abs(end) < 10)}f}" for end in (low, high))
+    return f"{effect:.{2 * (abs(effect) < 10)}f} [{ends}]" + "†" * bool(verdict["unconverged"])
+
+
+def anchor(heading: str) -> str:
+    """As GitHub names a heading."""
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
 
 
 def caveats(verdict: Mapping[str, Any]) -> str:

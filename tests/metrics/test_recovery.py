@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 from scipy.linalg import subspace_angles
+from scipy.optimize import brentq
 from scipy.stats import norm, t
 from sklearn.gaussian_process.kernels import RBF, DotProduct, Matern
 
 from fl.metrics import density
-from fl.metrics.roughness import STEPS, Steps, roughness
+from fl.metrics.recovery import PROPERTIES, property_errors
+from fl.metrics.roughness import STEPS, Steps, correlation_length, roughness
 from fl.metrics.spectrum import Spectrum, spectrum_errors
 from fl.metrics.units import Frequencies
 
@@ -35,6 +37,24 @@ def test_smooth_kernels_follow_rice(kernel, curvature, tolerance):
     assert metrics["kernel/lengthscale"] == pytest.approx(length, rel=tolerance)
     assert metrics["kernel/upcrossings"] == pytest.approx(4 / (2 * np.pi * length), rel=tolerance)
     np.testing.assert_allclose(arrays["upcrossing_rate"], 1 / (2 * np.pi * length), rtol=tolerance)
+
+
+@pytest.mark.parametrize("kernel", [3 * RBF(0.5), Matern(0.5, nu=0.5), Matern(0.2, nu=1.5)])
+def test_the_correlation_length_is_where_the_correlation_is_exp_minus_a_half(kernel):
+    def profile(x):
+        return kernel([[0]], np.reshape(x, (-1, 1)))[0]
+
+    root = brentq(lambda x: profile(x)[0] / profile(0)[0] - np.exp(-0.5), 0, 2)
+    assert correlation_length(profile(np.linspace(-2, 2, 257)), 4.0) == pytest.approx(root, rel=1e-3)
+    assert np.isnan(correlation_length(profile(np.linspace(-0.1, 0.1, 257)), 0.2))
+
+
+def test_a_propertys_error_is_the_same_for_twice_and_half_the_truth():
+    metrics = {
+        who + name: value for name in PROPERTIES for who, value in {"": 6.0, "prior/": 1.5, "true/": 3.0}.items()
+    }
+    assert property_errors(metrics, "") == property_errors(metrics, "prior/")
+    assert property_errors(metrics, "")["spectrum/decay_error"] == pytest.approx(np.log(2))
 
 
 def test_matern12_has_the_upcrossings_of_its_simulated_paths():

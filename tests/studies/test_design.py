@@ -85,6 +85,13 @@ def test_a_profile_and_the_flags_resize_a_sweep():
             | {"hypotheses": [CLAIM | {"contrast": {"arm": ["A", "B"]}}]},
             "only some have model.width",
         ),
+        (GRID | {"hypotheses": [CLAIM | {"table": "t", "each": "arm"}]}, "a table needs two axes"),
+        (GRID | {"hypotheses": [CLAIM | {"pick": "amr"}]}, "hypotheses.1: there is no axis amr"),
+        (
+            GRID | {"rankings": [{"when": "w", "metric": ["a", "b"]}]},
+            "rankings.1: a ranking takes one metric",
+        ),
+        (GRID | {"rankings": [{"when": "w", "metric": "m", "where": {"arm": "GP"}}]}, "two values of arm"),
         ({"factors": {"size": {"a": {}}}}, "size is never used"),
         (GRID | {"hypotheses": [{"claim": "c", "metirc": "m"}]}, "hypotheses.1.metirc; did you mean metric?"),
         (GRID | {"hypotheses": [CLAIM | {"expect": "near"}]}, "and a margin go together"),
@@ -139,3 +146,5 @@ def test_each_study_has_enough_replicates_and_a_small_quick_profile(name):
     full, quick = plan(name), plan(name, "quick")
     assert len(full.design.seeds) >= 10 and full.spec.hypotheses and full.spec.figures
     assert len(quick.design) <= 20
+    if full.spec.answer:
+        assert len(plan(name, "cluster").design) > len(full.design) and not quick.spec.answer

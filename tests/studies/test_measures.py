@@ -14,7 +14,7 @@ from fl.studies.spec import CellOptions
 
 def measured(settings, **options):
     config = build_config(settings)
-    return measure(replace(config, model=resolve_model(config)), CellOptions(**options).resolved())
+    return measure(replace(config, model=resolve_model(config)), CellOptions(**options).resolved())[0]
 
 
 def test_a_cosine_layers_prior_gram_has_the_known_moments():

@@ -78,7 +78,9 @@ class Page(HTMLParser):
         self.text += data
 
 
-def test_a_file_runs_once_then_only_what_was_added_and_a_failure_spares_the_rest(command, store, tmp_path):
+def test_a_file_runs_once_then_only_what_was_added_and_a_failure_spares_the_rest(
+    command, store, tmp_path, capsys
+):
     file = tmp_path / "mine.toml"
     file.write_text(FILE.format(seeds=[0], more=""))
     forecast = command("sweep", file, "--dry-run")
@@ -113,6 +115,10 @@ def test_a_file_runs_once_then_only_what_was_added_and_a_failure_spares_the_rest
     command("report", "mine", "--output", tmp_path / "found.md")
     assert r"## \<script\>alert(1)\</script\> \| [a\](b)" in (tmp_path / "found.md").read_text("utf-8")
     assert (tmp_path / "found" / "mine-1.png").exists()
+    before = (tmp_path / "found.md").read_text("utf-8")
+    main(["report", "mine", "--output", str(tmp_path / "found.md"), "--store", str(tmp_path / "empty")])
+    assert (tmp_path / "found.md").read_text("utf-8") == before
+    capsys.readouterr()
     assert "did you mean mine?" in command("report", "mien", status=2)
 
 

@@ -1,14 +1,18 @@
 """Verdicts and figures' numbers on made-up cells, against SciPy's tests and NumPy's fits."""
 
+from dataclasses import asdict
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from fl.studies.charts import chart_table
+from fl.studies.digest import tables
 from fl.studies.plan import plan
+from fl.studies.rankings import standings
 from fl.studies.results import Record, Results
-from fl.studies.spec import Chart, Hypothesis
-from fl.studies.verdicts import finding, verdicts
+from fl.studies.spec import Chart, Hypothesis, Ranking
+from fl.studies.verdicts import finding, replicates_needed, verdicts
 
 ROWS = np.array([8, 32, 64, 512])
 SEEDS = 12
@@ -36,7 +40,7 @@ def results_of(errors, unconverged=()):
                     "finished",
                     "",
                     (point, seed) not in unconverged,
-                    metrics={"e": value, "at/2/e": 2 * value},
+                    metrics={"e": value, "at/2/e": 2 * value, "score": np.sin(1e3 * value)},
                 )
                 for seed, value in enumerate(row)
             ]
@@ -126,3 +130,44 @@ def test_a_figure_averages_what_it_does_not_show_within_each_replicate(errors):
     ]
     expected = stats.ttest_1samp(np.log(2 * errors[1]).mean(0), 0).confidence_interval()
     np.testing.assert_allclose(table[["low", "high"]].to_numpy(float)[1], np.exp(expected))
+
+
+def test_each_replicate_picks_its_own_cell_and_needs_all_the_rivals(errors):
+    errors[1, 2, 4] = np.nan
+    picked = np.take_along_axis(errors, np.sin(1e3 * errors).argmax(1)[:, None], 1)[:, 0]
+    keys = {"pick": "data.n_train", "by": "score"}
+    (arms,) = verdicts_of(errors, {(1, 7)}, contrast={"arm": ["A", "B"]}, **keys)
+    assert_interval(arms, np.delete(picked[0] - picked[1], 4))
+    assert (arms.cells, arms.unconverged, arms.missing) == (96, 1, 1)
+    (regret,) = verdicts_of(errors, where={"arm": "A"}, contrast={"data.n_train": ["picked", 8]}, **keys)
+    assert_interval(regret, picked[0] - errors[0, 0])
+
+
+@pytest.mark.parametrize("keys", [{"expect": "above"}, {"expect": "near", "value": 1.9, "margin": 0.9}])
+def test_the_replicates_that_are_said_to_be_needed_decide_four_times_in_five(keys):
+    hypothesis = Hypothesis(claim="c", metric="e", log=True, **keys)
+    pilot = 0.3 + stats.zscore(np.arange(12.0), ddof=1)
+    assert finding(hypothesis, pilot).verdict == "undecided"
+    count = replicates_needed(hypothesis, pilot)
+    power = stats.nct.sf(stats.t.ppf(0.975, count - 1), count - 1, 0.3 * count**0.5)
+    assert power == pytest.approx(0.8, abs=0.01)
+    assert replicates_needed(hypothesis, pilot - 0.3) is None
+
+
+@pytest.mark.parametrize(("best", "order"), [("lowest", [512, 64, 32, 8]), ("highest", [8, 32, 64, 512])])
+def test_a_ranking_pairs_the_others_with_the_best(errors, best, order):
+    ranking = Ranking(when="w", metric="e", log=True, among="data.n_train", best=best)
+    (standing,) = standings((ranking,), results_of(errors))
+    assert [standing.best, *(other.case for other in standing.others)] == [*map(str, order)]
+    means = dict(zip(ROWS, np.log(errors).mean(0), strict=True))
+    assert_interval(standing.others[-1], means[order[-1]] - means[order[0]], np.exp)
+    assert {other.verdict for other in standing.others} == {"supported"}
+
+
+def test_a_table_has_each_claims_verdict_in_its_row_and_column(errors):
+    keys = {"each": ["arm", "data.n_train"], "table": "t"}
+    found = verdicts_of(errors, **keys) + verdicts_of(errors, claim="d", where={"arm": "A"}, **keys)
+    (table,) = tables([{"verdicts": [*map(asdict, found + verdicts_of(errors))]}])
+    assert (table.claims, table.columns, [*table.rows]) == (["c", "d"], [*ROWS], ["A", "B"])
+    first, second = table.rows["B"][2]
+    assert (first["effect"], second) == (pytest.approx(errors[1, 2].mean()), None)

@@ -5,12 +5,13 @@ import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
-from fl.config import Config, DataConfig, ModelConfig
+from fl.config import Config, DataConfig, InferenceConfig, ModelConfig
 from fl.data import load_dataset
 from fl.errors import InputError
 from fl.experiment import prepare
 from fl.inference import fit
-from fl.studies.crossed import crossed, reseeded
+from fl.studies.crossed import crossed
+from fl.studies.crossed_fits import reseeded
 
 DATA = DataConfig(lengthscale=2.0, n_train=8, n_test=16)
 AVERAGE = Config(model=ModelConfig(kind="average", width=6, lengthscale=1.0, limit_weight=0.5), data=DATA)
@@ -51,6 +52,31 @@ def test_the_oracle_and_the_limit_are_exact_gps(design):
     np.testing.assert_allclose(design.limit.means[1, 2, 0, :, 0], joint @ means / joint.sum(), atol=1e-9)
 
 
+@pytest.mark.usefixtures("unoptimised")
+def test_a_model_that_learns_is_fitted_to_each_set_of_rows():
+    model = ModelConfig(kind="gp", lengthscale=1.5, learn=("lengthscale",))
+    config = Config(model=model, data=DATA, inference=InferenceConfig(method="empirical-bayes", starts=1))
+    design = crossed(config, inputs=2, noise=2, features=2)
+    for cell in np.ndindex(2, 2):
+        tuned = GaussianProcessRegressor(RBF(1.5), alpha=0.01).fit(
+            design.rows.x[cell[0]], design.rows.y[cell]
+        )
+        np.testing.assert_allclose(
+            design.fits.means[cell][1, :, 0], tuned.predict(design.rows.test), atol=1e-3
+        )
+    split = design.bias_split(learned=True)
+    assert sum(split) == pytest.approx(design.variance_components()["bias"])
+    assert split.capacity == pytest.approx(0, abs=1e-12) and design.fits.converged
+
+
+@pytest.mark.slow
+def test_sampled_fits_agree_with_the_closed_form(design):
+    sampler = InferenceConfig(method="hmc", warmup=20, draws=1000)
+    sampled = crossed(replace(AVERAGE, inference=sampler), inputs=2, noise=3, features=2)
+    np.testing.assert_allclose(sampled.fits.means, design.fits.means, atol=0.03)
+    np.testing.assert_allclose(sampled.fits.gram, design.fits.gram, atol=0.05)
+
+
 @pytest.mark.slow
 def test_the_true_gp_has_only_the_oracles_bias():
     design = crossed(
@@ -67,7 +93,6 @@ def test_the_true_gp_has_only_the_oracles_bias():
 @pytest.mark.parametrize(
     ("config", "words"),
     [
-        (Config(model=ModelConfig(kind="gp", learn=("lengthscale",)), data=DATA), "closed form"),
         (Config(model=ModelConfig(kind="gp", lengthscale=2.0, noise=0.0), data=DATA), "singular"),
         (Config(data=DataConfig(file="rows.csv")), "needs a teacher"),
     ],

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from fl.config.files import BUNDLED
 from fl.config.table import ReadingOptions
+from fl.data.table.bundled import bundled_csv
 from fl.data.table.cells import is_number, listed, shown, tidy
 from fl.data.table.grid import Grid, Row, Table
 from fl.data.table.layout import lay_out
@@ -24,18 +26,23 @@ UNREAD = (".xls", ".xlsb", ".ods", ".json", ".jsonl", ".pkl", ".pickle", ".mat",
 PACKED = (".gz", ".bz2", ".xz", ".zip", ".zst")
 
 
-def read_table(path: str, options: ReadingOptions, skippable: bool = True) -> Table:
+def _content(path: str) -> bytes:
+    if path.startswith(BUNDLED):
+        return bundled_csv(path)
     file = Path(path).expanduser()
-    suffix = file.suffix.lower()
+    try:
+        _require_room(file.stat().st_size / BYTES_PER_CELL, path)
+        return file.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+
+
+def read_table(path: str, options: ReadingOptions, skippable: bool = True) -> Table:
+    suffix = Path(path).suffix.lower()
     if suffix in UNREAD + PACKED:
         remedy = "unpack it" if suffix in PACKED else "save it as CSV, .xlsx, .parquet or .npz"
         raise InputError(f"{path}: fl does not read {suffix} files; {remedy}")
-    try:
-        _require_room(file.stat().st_size / BYTES_PER_CELL, path)
-        content = file.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
-    if not content:
+    if not (content := _content(path)):
         raise InputError(f"{path} is empty")
     if suffix in READERS:
         try:

@@ -1,0 +1,23 @@
+"""The tables that come with scikit-learn, so that a study of real data needs no file and no download."""
+
+import pandas as pd
+
+from fl.config.files import BUNDLED, nearest
+from fl.errors import InputError
+
+NAMES = ("diabetes", "digits")
+
+
+def bundled_csv(path: str) -> bytes:
+    """Of `sklearn:NAME`. Digits have pixels in [0, 1], and the ten one-hot targets `is0` to `is9`."""
+    from sklearn import datasets
+
+    name = path.removeprefix(BUNDLED)
+    if name not in NAMES:
+        raise InputError(f"there is no table {path}{nearest(name, NAMES) or '; use ' + ' or '.join(NAMES)}")
+    if name == "diabetes":
+        frame = datasets.load_diabetes(as_frame=True, scaled=False).frame
+    else:
+        pixels, labels = datasets.load_digits(as_frame=True, return_X_y=True)
+        frame = (pixels / 16).join(pd.get_dummies(labels, prefix="is", prefix_sep="", dtype=int))
+    return frame.to_csv(index=False, lineterminator="\n").encode()
