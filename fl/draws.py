@@ -7,7 +7,7 @@ import numpy as np
 from fl.data.dataset import Dataset
 from fl.errors import InputError
 from fl.inference import Posterior
-from fl.models import Hyper
+from fl.inference.objective import weight_names
 
 RESAMPLED = 1000
 AXES = {"f": ["probe", "target"], "gram_row": ["probe"]}
@@ -30,10 +30,10 @@ def to_arviz(posterior: Posterior, dataset: Dataset, weights: bool = False) -> A
         posterior = posterior.select(
             np.searchsorted(posterior.weights.cumsum(), (np.arange(count) + 0.5) / count)
         )
-    latents, values = posterior.model.latents(), posterior.hyperparameters()
-    flat = {latent.name: values[latent.name] for latent in latents.values() if isinstance(latent, Hyper)}
-    for name, latent in latents.items():
-        if name in posterior.model.choices() or (weights and not isinstance(latent, Hyper)):
+    model, values = posterior.model, posterior.hyperparameters()
+    flat = {hyper.name: values[hyper.name] for hyper in model.learned_hypers().values()}
+    for name in weight_names(model):
+        if weights or name in model.choices():
             flat[name] = posterior.theta[name]
     if weights and posterior.readout is not None:
         flat["readout"] = posterior.readout

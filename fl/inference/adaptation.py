@@ -9,7 +9,7 @@ from jaxtyping import Array, ScalarLike
 
 from fl.inference.moves import Target, Tuning
 from fl.inference.moves.hamiltonian import continuous, swappable
-from fl.models import Hyper, Theta
+from fl.models import Theta
 
 WINDOW_ENDS = (0.1, 0.2, 0.4, 0.75)
 """As shares of the warm-up. The mass matrix is renewed at each, and only the step size adapts after."""
@@ -52,8 +52,7 @@ def inverse_mass(target: Target, means: Array) -> Array:
     Where θ holds hyperparameters alone, its geometric mean with the marginal variance does better.
     """
     mean, square, curvature = means
-    latents = target.model.latents()
-    if all(isinstance(latents[other], Hyper) for other in continuous(target.model, target.model.theta())):
+    if continuous(target.model, target.model.theta()).keys() <= target.model.learned_hypers().keys():
         return jnp.sqrt((jnp.maximum(square - mean**2, 0) + 1e-8) / (curvature + 1e-8))
     if curvature.ndim == 2:
         # Units trade places, so they share their masses.
@@ -66,8 +65,8 @@ def _moments(theta: Array, gradient: Array) -> Array:
 
 
 def _renewed(adaptation: Adaptation, target: Target) -> Adaptation:
-    step_size, latents, masses = jnp.exp(adaptation.averaging.log_step_size_avg), target.model.latents(), {}
-    hypers = [name for name in adaptation.sums if isinstance(latents[name], Hyper)]
+    step_size, masses = jnp.exp(adaptation.averaging.log_step_size_avg), {}
+    hypers = target.model.learned_hypers()
     for name, sums in adaptation.sums.items():
         means = sums / adaptation.seen
         # On the way to the mode the gradient has a mean, which says nothing of the curvature.

@@ -12,7 +12,7 @@ from fl.errors import NumericalError
 from fl.inference.method import Method
 from fl.inference.posterior import Draw, Posterior, equal_weights
 from fl.memory import crowding, require_memory
-from fl.models import FeatureModel, Hyper, Model
+from fl.models import FeatureModel, Model
 
 DOUBTFUL_CONDITION = 1e13
 """Beyond this condition number, a solve in float64 may keep fewer than three digits."""
@@ -66,8 +66,7 @@ def _worst_condition(posterior: Posterior) -> float:
 def check_conditioning(method: Method) -> None:
     """Refuse fixed hyperparameters whose covariance is singular. Learned ones may yet move elsewhere."""
     model, x, y, _ = method.problem
-    fixed = not any(isinstance(latent, Hyper) for latent in model.latents().values())
-    if fixed and len(x) <= CHECKED_ROWS and not method.regularises:
+    if not model.learned_hypers() and len(x) <= CHECKED_ROWS and not method.regularises:
         theta = {name: np.asarray(value)[None] for name, value in model.theta().items()}
         _worst_condition(Posterior(model, x, y, theta, equal_weights(1)))
 

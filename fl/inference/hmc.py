@@ -16,9 +16,9 @@ from fl.inference.method import Plan, Problem, Progress, Records
 from fl.inference.moves import Target, hamiltonian, jump
 from fl.inference.moves.swaps import TOLERATED_DRIFT
 from fl.inference.posterior import Posterior
-from fl.inference.sampler import MONITOR, Sampler, section_of, theta_records
+from fl.inference.sampler import MONITOR, Sampler, near_centres, section_of, theta_records
 from fl.inference.tempering import exchange, ladder
-from fl.models import Hyper, Offer, Theta
+from fl.models import Offer, Theta
 
 FEWEST_TO_JUDGE = 100
 CHECKED_DRAWS = 16
@@ -44,12 +44,8 @@ class Shared(NamedTuple):
 
 
 def _init(problem: Problem, key: PRNGKeyArray) -> Rung:
-    """A prior draw, with hyperparameters kept within a factor e of their centres."""
     model = problem.model
-    theta = model.draw_theta(key)
-    theta |= {
-        name: jnp.tanh(theta[name]) for name, latent in model.latents().items() if isinstance(latent, Hyper)
-    }
+    theta = near_centres(model, model.draw_theta(key))
     if "noise" in theta and problem.y.size:
         # Too little noise at the start recruits wild units to fit it, and those are slow to leave.
         theta["noise"] += jnp.maximum(jnp.log(0.5 * problem.y.std() / model.noise()), 0)

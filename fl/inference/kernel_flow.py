@@ -20,7 +20,7 @@ from fl.inference.method import Problem, Progress
 from fl.inference.objective import Objective, Point
 from fl.inference.optimiser import Optimiser
 from fl.inference.posterior import Posterior
-from fl.models import Hyper, Model, Offer
+from fl.models import Model, Offer
 from fl.models.latent import Frozen
 from fl.models.weighted_sum import Magnitudes
 
@@ -73,7 +73,7 @@ class KernelFlow(Optimiser):
     def scale(self) -> dict[str, float]:
         """The entries of θ, with their powers, that multiply the whole covariance, to which ρ is blind."""
         model = self.problem.model
-        hypers = {name: each for name, each in model.latents().items() if isinstance(each, Hyper)}
+        hypers = model.learned_hypers()
         variances = {name: 1.0 for name, each in hypers.items() if "variance" in each.name}
         powers = variances or {name: 0.5 for name, each in hypers.items() if isinstance(each, Magnitudes)}
         anchored = not model.noise.learned and float(model.noise.centre.get_value()) > 0

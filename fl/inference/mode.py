@@ -10,7 +10,7 @@ from fl.gaussian import Scalar
 from fl.inference.method import Problem
 from fl.inference.objective import Objective, Point, theta_of, weight_names
 from fl.inference.optimiser import Optimiser
-from fl.models import Hyper, Model, Offer
+from fl.models import Model, Offer
 from fl.models.laws import UnitLaw
 
 SCALES = ("lengthscale", "variance", "noise")
@@ -33,7 +33,7 @@ def stages(model: Model) -> tuple[Objective, tuple[str, ...]]:
     hidden weights are still a prior draw and f is integrated out, and are then held.
     """
     latents, weights = model.latents(), weight_names(model)
-    hypers = {name: latent.name for name, latent in latents.items() if isinstance(latent, Hyper)}
+    hypers = {name: hyper.name for name, hyper in model.learned_hypers().items()}
     held = [name for name, label in hypers.items() if not weights or any(s in label for s in SCALES)]
     first = Objective(negative_log_posterior, tuple(hypers) if held else ())
     return first, tuple(name for name in latents if name not in held)

@@ -13,7 +13,6 @@ from fl.inference.guards import HOPELESS_CONDITION
 from fl.inference.lbfgs import Search
 from fl.inference.method import Problem
 from fl.inference.objective import Loss, Objective, Point, Vector
-from fl.models import Hyper
 
 FINAL_SAMPLES = 256
 """Of a stochastic loss at the last point. Every start gets the same keys, so they compare closely."""
@@ -117,8 +116,7 @@ def _curve_point(objective: Objective, name: str, problem: Problem, point: Point
     loss = _sample(objective.loss, CURVE_SAMPLES if objective.stochastic else 1, problem, point, key).mean()
     if objective.condition is not None:
         loss = jnp.where(objective.condition(problem, point, key) < HOPELESS_CONDITION, loss, jnp.nan)
-    hyper = problem.model.at({name: point[name]}).latents()[name]
-    assert isinstance(hyper, Hyper)
+    hyper = problem.model.at({name: point[name]}).learned_hypers()[name]
     return hyper().reshape(()), loss
 
 
@@ -126,7 +124,7 @@ def loss_curve(
     problem: Problem, objectives: list[Objective], point: dict[str, Any], key: PRNGKeyArray
 ) -> dict[str, np.ndarray]:
     """The loss around the estimate of the only learned hyperparameter, where it can be computed."""
-    hypers = {name: latent for name, latent in problem.model.latents().items() if isinstance(latent, Hyper)}
+    hypers = problem.model.learned_hypers()
     objective = next((each for each in reversed(objectives) if hypers.keys() & each.free), None)
     if objective is None or sum(hyper.value.size for hyper in hypers.values()) != 1:
         return {}

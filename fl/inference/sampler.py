@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
@@ -13,6 +14,7 @@ from fl.errors import InputError
 from fl.inference.diagnostics import GOOD_ESS, GOOD_RHAT, Diagnosis, diagnose, monitor
 from fl.inference.method import Method, Plan, Progress, Records
 from fl.inference.posterior import Draw, Posterior, equal_weights
+from fl.models import Model, Theta
 
 THETA, MONITOR = "theta/", "monitor/"
 GROWTH = 1.5
@@ -26,6 +28,11 @@ def section_of(records: dict[str, Any], prefix: str) -> dict[str, Any]:
 
 def theta_records(theta: dict[str, Array]) -> dict[str, Array]:
     return {THETA + name: value for name, value in theta.items()}
+
+
+def near_centres(model: Model, theta: Theta) -> Theta:
+    """θ with its hyperparameters kept within a factor e of their centres, for a chain to start from."""
+    return theta | {name: jnp.tanh(theta[name]) for name in model.learned_hypers()}
 
 
 def _monitor(draw: Draw, key: PRNGKeyArray, probes: Array, start: Array, count: Array) -> dict[str, Array]:

@@ -1,20 +1,16 @@
 """What the Markov chains on all weights share."""
 
-import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from fl.config import InferenceConfig
 from fl.inference.method import Problem
-from fl.inference.sampler import Sampler, theta_records
+from fl.inference.sampler import Sampler, near_centres, theta_records
 from fl.inference.weight_space import Weights, draw_weights, readout_shape, require_noise
-from fl.models import Hyper
 
 
 def starting_weights(problem: Problem, key: PRNGKeyArray) -> Weights:
-    """A prior draw, with hyperparameters kept within a factor e of their centres."""
     theta, readout = draw_weights(problem, key)
-    hypers = (name for name, latent in problem.model.latents().items() if isinstance(latent, Hyper))
-    return Weights(theta | {name: jnp.tanh(theta[name]) for name in hypers}, readout)
+    return Weights(near_centres(problem.model, theta), readout)
 
 
 def wrapped(problem: Problem, weights: Weights) -> Weights:

@@ -27,7 +27,7 @@ def build_model(
     module = importlib.import_module(f"fl.models.{config.kind.replace('-', '_')}")
     model: Model = module.build(config, dim, key_from(stream), *([] if features is None else [features]))
     _refuse_unread_smoothness(config)
-    labels = [latent.name for latent in model.latents().values() if isinstance(latent, Hyper)]
+    labels = [hyper.name for hyper in model.learned_hypers().values()]
     for name in config.learn or ():
         if not any(name in label for label in labels):
             raise InputError(

@@ -76,6 +76,10 @@ class Model(nnx.Module):
         found = ((path, module) for path, module in nnx.iter_modules(self) if isinstance(module, Latent))
         return dict(sorted(("/".join(map(str, path)), module) for path, module in found if module.learned))
 
+    def learned_hypers(self) -> dict[str, Hyper]:
+        """The `latents` that are hyperparameters."""
+        return {name: latent for name, latent in self.latents().items() if isinstance(latent, Hyper)}
+
     def name_of(self, latent: Latent) -> str:
         return next(name for name, module in self.latents().items() if module is latent)
 

@@ -133,7 +133,7 @@ class Combination(Model):
 
     def limits(self) -> list[Kernel]:
         """Each entry's kernel at infinite width and unit variance; none if these are learned or unknown."""
-        learned = {latent.name for latent in self.latents().values() if isinstance(latent, Hyper)}
+        learned = {each.name for each in self.learned_hypers().values()}
         if self.dictionary is None or learned - {"noise", "variance", "weights"}:
             return []
         lengthscales = self.lengthscale() * self.ratios.get_value() / self.frequency_scale.get_value()
@@ -141,5 +141,5 @@ class Combination(Model):
 
     def hyperparameters(self) -> dict[str, Array]:
         """The members' own are left out unless they are learned."""
-        learned = (latent for latent in self.latents().values() if isinstance(latent, Hyper))
+        learned = self.learned_hypers().values()
         return {each.name: each() for each in (self.noise, self.variance, self.lengthscale, *learned)}

@@ -10,7 +10,7 @@ from jaxtyping import Array, PRNGKeyArray, ScalarLike
 
 from fl.gaussian import Scalar
 from fl.inference.moves.target import Target
-from fl.models import Hyper, Model, Theta
+from fl.models import Model, Theta
 
 LEAPFROG_STEPS = (3, 6)
 MOST_DOUBLINGS = 6
@@ -34,8 +34,7 @@ def swappable(target: Target) -> set[str]:
 def swaps_do_the_travelling(target: Target) -> bool:
     """Whether θ is swappable units and little else, so that a short trajectory is enough."""
     swapped = swappable(target)
-    rest = (latent for name, latent in target.model.latents().items() if name not in swapped)
-    return bool(swapped) and all(isinstance(latent, Hyper) for latent in rest)
+    return bool(swapped) and target.model.latents().keys() <= {*swapped, *target.model.learned_hypers()}
 
 
 def hamiltonian(
