@@ -39,18 +39,8 @@ def stages(model: Model) -> tuple[Objective, tuple[str, ...]]:
     return first, tuple(name for name in latents if name not in held)
 
 
-def nothing_to_fit(model: Model) -> str | None:
-    return (
-        None if model.offers() & {Offer.PARAMETERS, Offer.READOUT} else f"it needs {Offer.PARAMETERS.value}"
-    )
-
-
 class ModeFinder(Optimiser):
-    needs = frozenset({Offer.DIFFERENTIABLE})
-
-    @classmethod
-    def refusal(cls, model: Model) -> str | None:
-        return super().refusal(model) or nothing_to_fit(model)
+    needs = frozenset({Offer.DIFFERENTIABLE, Offer.UNKNOWNS})
 
     def resolve(self, config: InferenceConfig) -> InferenceConfig:
         model = self.problem.model

@@ -20,7 +20,7 @@ from fl.inference.method import Problem, Progress, Records
 from fl.inference.posterior import Posterior
 from fl.inference.weight_sampler import WeightSampler, starting_weights, weight_records, wrapped
 from fl.inference.weight_space import Weights, count_weights, log_joint
-from fl.models import Model, Offer
+from fl.models import Offer
 
 TARGET_ACCEPTANCE = 0.8
 FIRST_STEP_SIZE = 0.1
@@ -92,18 +92,12 @@ class Transition:
 
 
 class Nuts(WeightSampler):
-    needs = frozenset({Offer.DIFFERENTIABLE, Offer.BAYESIAN})
+    needs = frozenset({Offer.DIFFERENTIABLE, Offer.UNKNOWNS, Offer.BAYESIAN})
     defaults = {"chains": 4, "warmup": 300, "draws": 500, "tree_depth": 10}  # noqa: RUF012
     advice = (
         "use --inference.method hmc, which integrates the readout out and can jump between modes, "
         "or resume with more --inference.draws"
     )
-
-    @classmethod
-    def refusal(cls, model: Model) -> str | None:
-        if model.offers().isdisjoint({Offer.READOUT, Offer.PARAMETERS}):
-            return f"it needs {Offer.PARAMETERS.value}"
-        return super().refusal(model)
 
     @cached_property
     def _schedule(self) -> Bool[np.ndarray, "steps 2"]:

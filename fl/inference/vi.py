@@ -8,24 +8,19 @@ import numpy as np
 from fl.config import InferenceConfig
 from fl.inference.mean_field import LOG_SD, MEAN, WeightSpaceLoss, collapsed_loss, drawn_condition
 from fl.inference.method import Progress
-from fl.inference.mode import nothing_to_fit
 from fl.inference.objective import READOUT, Objective, weight_names
 from fl.inference.optimiser import Optimiser
 from fl.inference.posterior import Posterior
 from fl.inference.weight_space import readout_shape, require_noise
-from fl.models import Model, Offer
+from fl.models import Offer
 
 FIRST_SD = 0.3
 TOLERANCE = 1.0
 
 
 class MeanField(Optimiser):
-    needs = frozenset({Offer.DIFFERENTIABLE})
+    needs = frozenset({Offer.DIFFERENTIABLE, Offer.UNKNOWNS})
     defaults: ClassVar[dict[str, Any]] = {"starts": 1, "draws": 1000}
-
-    @classmethod
-    def refusal(cls, model: Model) -> str | None:
-        return super().refusal(model) or nothing_to_fit(model)
 
     def resolve(self, config: InferenceConfig) -> InferenceConfig:
         """A network gets large steps, which shake out the units that the bound is better without."""

@@ -32,6 +32,7 @@ class Offer(enum.Enum):
     ENUMERABLE = "a θ that takes finitely many values, so no learned weights or hyperparameters"
     READOUT = "finitely many features with an explicit readout"
     PARAMETERS = "something to learn (see --model.learn)"
+    UNKNOWNS = "an explicit readout, or something to learn (see --model.learn)"
     BAYESIAN = "draws weighted by their evidence"
 
 
@@ -128,6 +129,7 @@ class Model(nnx.Module):
             Offer.ENUMERABLE: discrete == entries,
             Offer.READOUT: isinstance(self, FeatureModel),
             Offer.PARAMETERS: entries > 0,
+            Offer.UNKNOWNS: entries > 0 or isinstance(self, FeatureModel),
             Offer.BAYESIAN: True,
         }
         return {offer for offer, held in holds.items() if held}

@@ -122,7 +122,7 @@ def test_conditioning_with_an_output_bias_matches_dense_algebra(width, dense):
 
 
 def test_offers_follow_from_theta():
-    always = {Offer.DIFFERENTIABLE, Offer.READOUT, Offer.BAYESIAN}
+    always = {Offer.DIFFERENTIABLE, Offer.READOUT, Offer.UNKNOWNS, Offer.BAYESIAN}
     assert built(kind="rff", width=5).offers() == always | {Offer.ENUMERABLE}
     assert built(kind="rff", width=5, learn=("noise",)).offers() == always | {Offer.PARAMETERS}
     assert built(kind="bnn", width=5).offers() == always | {Offer.PARAMETERS}
