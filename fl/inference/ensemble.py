@@ -15,7 +15,7 @@ from fl.models import Model
 
 class Ensemble(Map):
     defaults: ClassVar[dict[str, Any]] = {"members": 5, "steps": Optimiser.defaults["steps"]}
-    starts_option = "members"
+    copies_option = "members"
 
     @classmethod
     def refusal(cls, model: Model) -> str | None:

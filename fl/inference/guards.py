@@ -27,17 +27,21 @@ CAUSE = (
 )
 
 
-def check_size(model: Model, rows: int, chains: int = 1) -> None:
-    floats = (chains if batched() else min(chains, cores())) * model.working_floats(rows)
+def check_size(model: Model, rows: int, copies: int = 1, option: str = "chains") -> None:
+    floats = (copies if batched() else min(copies, cores())) * model.working_floats(rows)
     if isinstance(model, FeatureModel):
         remedy = f"a --model.width {math.ceil(crowding(floats))} times smaller would fit"
     else:
         remedy = "use --model.kind rff or bnn, whose memory is linear in the rows"
+    if copies > 1:
+        remedy += f", or lower --inference.{option}"
     require_memory(floats, f"fitting this model to {rows:,} rows", remedy)
 
 
 def check_memory(method: Method) -> None:
-    check_size(method.problem.model, len(method.problem.x), method.config.chains or 1)
+    model, option = method.problem.model, method.copies_option
+    check_size(model, len(method.problem.x))
+    check_size(model, method.rows_at_once(), getattr(method.config, option) or 1, option)
     # Records are held twice while they are joined or saved.
     require_memory(2 * method.kept_floats(), "keeping the draws", "lower --inference.draws or --model.width")
 

@@ -65,6 +65,8 @@ class Method(ABC):
     """The method's values for options that the user left unset."""
     regularises: ClassVar[bool] = False
     """Whether it adds noise of its own to a singular covariance."""
+    copies_option: ClassVar[str] = "chains"
+    """The option that counts the computations which run side by side."""
 
     def __init__(self, problem: Problem, config: InferenceConfig, key: PRNGKeyArray) -> None:
         self.problem, self.key = problem, key
@@ -85,6 +87,10 @@ class Method(ABC):
         value = getattr(self.config, name)
         assert value is not None, name
         return value
+
+    def rows_at_once(self) -> int:
+        """The rows that a gradient holds in memory."""
+        return len(self.problem.x)
 
     def kept_floats(self) -> int:
         """About how many numbers the records will hold."""

@@ -45,7 +45,7 @@ class ModeFinder(Optimiser):
     def resolve(self, config: InferenceConfig) -> InferenceConfig:
         model = self.problem.model
         size = sum(model.theta()[name].size for name in weight_names(model))
-        if size and getattr(config, self.starts_option) is None and self.starts_option == "starts":
+        if size and config.starts is None and "starts" in self.defaults:
             config = replace(config, starts=8 if size <= SMALL_NETWORK else 1)
         return super().resolve(config)
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from fl.backend import cores, on_all_cores
+from fl.backend import on_all_cores
 from fl.config import InferenceConfig
 from fl.errors import NumericalError
 from fl.inference.adam import Adam
@@ -21,7 +21,6 @@ from fl.inference.objective import Objective, Point, weight_names
 from fl.inference.outcome import Outcome, judge, loss_curve
 from fl.inference.posterior import Posterior, equal_weights
 from fl.inference.weight_space import count_weights
-from fl.memory import require_memory
 from fl.models import Model, Theta
 
 FIRST_REVIEW = 32
@@ -52,7 +51,7 @@ class Optimiser(Method):
     """
 
     defaults: ClassVar[dict[str, Any]] = {"starts": 4, "steps": 5000}
-    starts_option: ClassVar[str] = "starts"
+    copies_option: ClassVar[str] = "starts"
     learning_rate: ClassVar[float] = 0.03
     """The default, where an objective is stochastic."""
 
@@ -68,7 +67,7 @@ class Optimiser(Method):
 
     @property
     def starts(self) -> int:
-        return self.option(self.starts_option)
+        return self.option(self.copies_option)
 
     @property
     def batch_size(self) -> int | None:
@@ -84,19 +83,11 @@ class Optimiser(Method):
         """The problem as the objectives see it. Predictions are conditioned on `problem` itself."""
         return self.problem
 
-    def rows_at_once(self) -> int:
-        """The rows that a gradient holds in memory."""
-        return len(self.problem.x)
-
     @cached_property
     def steppers(self) -> tuple[Adam | LBFGS, ...]:
         return tuple((Adam if each.stochastic else LBFGS)(each) for each in self.objectives() if each.free)
 
     def kept_floats(self) -> int:
-        side_by_side = min(self.starts, cores()) * self.problem.model.working_floats(self.rows_at_once())
-        require_memory(
-            side_by_side, "running the starts side by side", f"lower --inference.{self.starts_option}"
-        )
         size = count_weights(self.problem)
         draws = self.option("draws") if "draws" in self.defaults else 0
         return self.starts * (50 * size + len(self.steppers) * self.option("steps")) + draws * size
