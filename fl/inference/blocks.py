@@ -7,7 +7,6 @@ subset. A gradient costs rows × size² in place of rows³.
 from dataclasses import dataclass
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
@@ -57,6 +56,5 @@ class BlockLoss:
 
 
 def condition_bound(problem: Problem, theta: Point, key: PRNGKeyArray) -> Scalar:
-    """tr K/σ² + 1 bounds the condition number of all the rows' covariance, which predictions will factor."""
-    model = problem.model.at(theta)
-    return jnp.sum(model.variances(problem.x) + model.output_bias) / model.noise() ** 2 + 1
+    """For all the rows together, whose covariance predictions will factor."""
+    return problem.model.at(theta).condition_bound(problem.x)

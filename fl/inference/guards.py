@@ -51,7 +51,7 @@ def _condition_number(draw: Draw) -> Array:
 
 
 def _condition_bound(draw: Draw) -> Array:
-    """‖C‖₁ ≤ n·max Cᵢᵢ and ‖C⁻¹‖₁ ≤ √n/σ², with nothing to factor."""
+    """In the 1-norm, like `condition_number`: ‖C‖₁ ≤ n·max Cᵢᵢ and ‖C⁻¹‖₁ ≤ √n/σ², with nothing to factor."""
     largest = draw.model.variances(draw.x).max(initial=0) + draw.model.output_bias
     return len(draw.x) ** 1.5 * (largest / draw.model.noise() ** 2 + 1)
 

@@ -153,6 +153,10 @@ class Model(nnx.Module):
         """log p(y | θ)."""
         return self.covariance(x, extra_variance).log_evidence(y)
 
+    def condition_bound(self, x: Inputs) -> Scalar:
+        """tr K/σ² + 1, which bounds the ratio of the covariance's eigenvalues with nothing to factor."""
+        return (self.variances(x) + self.output_bias).sum() / self.noise() ** 2 + 1
+
     def predict(
         self, x: Inputs, y: Targets, at: Points
     ) -> tuple[Float[Array, "points tasks"], Float[Array, " points"]]:
