@@ -40,10 +40,9 @@ def jump(
 ) -> tuple[Theta, Int[Array, " units"], dict[str, Array]]:
     """A sweep, and then redraws or outer swaps. `held` counts the sweeps since each place last changed."""
     (name,), (sweep_key, key) = theta, jax.random.split(key)
-    swept, (accepted, failed) = sweep(sweep_key, target, theta, 0)
+    swept, rates = sweep(sweep_key, target, theta, 0)
     held = jnp.where((swept[name] == theta[name]).all(1), held + 1, 0)
     theta = jax.lax.cond(
         full, lambda: redraw(key, target, swept, 0, effort), lambda: swap_outer(key, target, swept, 0)
     )
-    sticky = (held >= STICKY_SWEEPS).sum()
-    return theta, held, {"swap_acceptance": accepted, "swap_failures": failed, "sticky_units": sticky}
+    return theta, held, rates | {"sticky_units": (held >= STICKY_SWEEPS).sum()}

@@ -1,13 +1,13 @@
 """The No-U-Turn sampler on all weights, with Stan's windowed adaptation of its step and diagonal metric."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import blackjax
-import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from blackjax.adaptation.mass_matrix import MassMatrixAdaptationState, mass_matrix_adaptation
 from blackjax.adaptation.staged_adaptation import build_schedule
 from blackjax.adaptation.step_size import DualAveragingAdaptationState, dual_averaging_adaptation
@@ -45,18 +45,14 @@ def _init(problem: Problem, key: PRNGKeyArray) -> State:
     return State(starting_weights(problem, key), Tuning(averaging, _start_metric(count_weights(problem))))
 
 
-def _choose(condition: Bool[Array, ""], chosen: Any, otherwise: Any) -> Any:
-    return jax.tree.map(partial(jnp.where, condition), chosen, otherwise)
-
-
 def _adapt(
     tuning: Tuning, position: Float[Array, " weights"], acceptance: Scalar, stage: Bool[Array, " 2"]
 ) -> Tuning:
     in_window, window_ends = stage
     averaging = _average(tuning.averaging, acceptance)
-    metric = _choose(in_window, _observe(tuning.metric, position), tuning.metric)
+    metric = optax.tree.where(in_window, _observe(tuning.metric, position), tuning.metric)
     restarted = Tuning(_start_averaging(_averaged(averaging)), _close_window(metric))
-    return _choose(window_ends, restarted, Tuning(averaging, metric))
+    return optax.tree.where(window_ends, restarted, Tuning(averaging, metric))
 
 
 @dataclass(frozen=True)
@@ -82,7 +78,7 @@ class Transition:
         weights = wrapped(problem, unravel(end.position))
         stage = schedule[jnp.minimum(number, warmup)]
         adapted = _adapt(tuning, ravel_pytree(weights)[0], info.acceptance_rate, stage)
-        return State(weights, _choose(warming, adapted, tuning)), weight_records(weights) | {
+        return State(weights, optax.tree.where(warming, adapted, tuning)), weight_records(weights) | {
             "acceptance": info.acceptance_rate,
             "divergent": info.is_divergent,
             "step_size": step_size,

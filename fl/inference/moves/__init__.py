@@ -27,7 +27,4 @@ def jump(
         theta, rate = sweep(next(keys), target, theta, group)
         theta = redraw(next(keys), target, theta, group, effort)
         rates.append(rate)
-    if not rates:
-        return theta, {}
-    accepted, failed = jnp.stack(rates).mean(0)
-    return theta, {"swap_acceptance": accepted, "swap_failures": failed}
+    return theta, jax.tree.map(lambda *each: jnp.stack(each).mean(), *rates) if rates else {}

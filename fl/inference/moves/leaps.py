@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import PRNGKeyArray
 
 from fl.gaussian import Scalar
@@ -20,6 +21,6 @@ def leap(key: PRNGKeyArray, target: Target, theta: Theta) -> Theta:
         proposal = theta | target.model.at(theta).leap(leap_key)
         proposed = target.log_density(proposal)
         accept = jnp.log(jax.random.uniform(accept_key)) < proposed - current
-        return jax.tree.map(lambda new, old: jnp.where(accept, new, old), (proposal, proposed), carry), None
+        return optax.tree.where(accept, (proposal, proposed), carry), None
 
     return jax.lax.scan(step, (theta, target.log_density(theta)), jax.random.split(key, TRIES))[0][0]

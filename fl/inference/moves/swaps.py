@@ -8,6 +8,7 @@ under C⁻¹ of their features, their proposals and y, and accepting is a step o
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from fl.gaussian import Scalar
@@ -62,7 +63,7 @@ def decide(
     return accepted, jnp.where(gains <= thresholds, 0, gains).sum()
 
 
-def sweep(key: PRNGKeyArray, target: Target, theta: Theta, group: int) -> tuple[Theta, Float[Array, " 2"]]:
+def sweep(key: PRNGKeyArray, target: Target, theta: Theta, group: int) -> tuple[Theta, dict[str, Array]]:
     """The new θ, and the shares of proposals that were accepted and of blocks that rounding spoilt."""
     model, y = target.model.at(theta), target.y
     layer, first, features = model.units(target.x)[group]
@@ -106,6 +107,5 @@ def sweep(key: PRNGKeyArray, target: Target, theta: Theta, group: int) -> tuple[
     )
     (units, _), (accepted, evidence, gain) = jax.lax.scan(visit, (layer.value, span), noise)
     sound = jnp.abs(jnp.diff(evidence) - gain[:-1]) < TOLERATED_DRIFT
-    return theta | {model.name_of(layer): units}, jnp.stack([accepted.mean(), (~sound).mean()]).astype(
-        y.dtype
-    )
+    shares = {"swap_acceptance": accepted.mean(), "swap_failures": (~sound).mean()}
+    return theta | {model.name_of(layer): units}, optax.tree.cast(shares, y.dtype)
