@@ -22,8 +22,7 @@ from threadpoolctl import threadpool_limits
 
 from fl.config import Config
 from fl.config.files import Settings, build_config, config_hash, settings_of
-from fl.data.dataset import MAX_PROBES, Dataset
-from fl.data.table.load import standard_units
+from fl.data.dataset import MAX_PROBES, Dataset, Units
 from fl.experiment import prepare
 from fl.inference import fit
 from fl.metrics.predictive import predict, scores
@@ -65,7 +64,7 @@ def standard_splits(rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 def dataset_of(table: pd.DataFrame, train: np.ndarray, test: np.ndarray) -> Dataset:
     x, y = np.hsplit(table.to_numpy(float), [-1])
-    x_units, y_units = standard_units(x[train]), standard_units(y[train])
+    x_units, y_units = Units.standard(x[train]), Units.standard(y[train])
     x, y, names = x_units.to_model(x), y_units.to_model(y), tuple(table.columns)
     probes = x[test][:MAX_PROBES]
     return Dataset(x[train], y[train], x[test], y[test], probes, x_units, y_units, names[:-1], names[-1:])

@@ -17,7 +17,6 @@ from fl import draws, inference
 from fl.config import Config
 from fl.config.files import build_config, settings_of
 from fl.data.dataset import MAX_PROBES, Dataset, Units
-from fl.data.table.load import standard_units
 from fl.errors import InputError
 from fl.experiment import prepare
 from fl.models.flax_function import Module
@@ -153,7 +152,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _dataset(self, x: Float[np.ndarray, "rows dim"], y: Float[np.ndarray, "rows tasks"]) -> Dataset:
         x_units, y_units = (
-            standard_units(v) if self.standardize else Units.identity(v.shape[1]) for v in (x, y)
+            Units.standard(v) if self.standardize else Units.identity(v.shape[1]) for v in (x, y)
         )
         x, y = x_units.to_model(x), y_units.to_model(y)
         inputs = getattr(self, "feature_names_in_", [f"x{i}" for i in range(x.shape[1])])

@@ -28,6 +28,8 @@ PARAMETERS = {
 
 DEFAULTS = {"period": 1.0, "alpha": 1.0, "growth": 1.0}
 """The values of the parameters that have no flag."""
+HALF_INTEGERS = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
+"""The ν that these kernels have in their names."""
 RIGHT_RATIO = 0.25
 """A nonstationary kernel that names nothing for its right side has this much of the lengthscale there."""
 LONGEST = 1000

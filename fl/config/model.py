@@ -66,3 +66,8 @@ class HyperOptions:
 @section
 class ModelConfig(MemberOptions, HyperOptions, KernelOptions, NetworkOptions):
     """The student."""
+
+
+def usual_weight_scale(activation: Activation) -> float:
+    """For a student's layers and a teacher's alike."""
+    return 2**0.5 if activation == "relu" else 1.0

@@ -10,7 +10,7 @@ from fl.config.downstream import DownstreamConfig
 from fl.config.expression import parse, slots
 from fl.config.fields import Seed, section
 from fl.config.inference import InferenceConfig
-from fl.config.model import ModelConfig
+from fl.config.model import ModelConfig, usual_weight_scale
 from fl.config.names import Hyperparameter
 
 Stream = Literal["teacher", "inputs", "noise", "features", "sampler", "split"]
@@ -79,7 +79,7 @@ def resolve_model(config: Config) -> ModelConfig:
         "variance": 1.0,
         "noise": noise,
         "smoothness": 1.5,
-        "weight_scale": 2**0.5 if model.activation == "relu" else 1.0,
+        "weight_scale": usual_weight_scale(model.activation),
     }
     filled = {name: value for name, value in defaults.items() if getattr(model, name) is None}
     return replace(model, learn=tuple(sorted(set(learn))), **(filled | model.member_defaults()))

@@ -5,12 +5,11 @@ from typing import Any
 
 import pydantic
 
-from fl.config.expression import check_setting, factors, parse, slots
+from fl.config.expression import HALF_INTEGERS, check_setting, factors, parse, slots
 from fl.config.fields import Count, Natural, NonNegative, Positive, section
 from fl.config.names import Activation
 
 SIZES = {"teacher", "noise", "n_train", "n_test", "dim", "tasks"}
-HALF_INTEGERS = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
 LARGEST = 1e100
 ROUGHEST = 0.1
 """Below this ν, a teacher's highest frequencies overflow."""

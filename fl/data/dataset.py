@@ -24,6 +24,16 @@ class Units:
     def identity(cls, columns: int) -> "Units":
         return cls(np.zeros(columns), np.ones(columns))
 
+    @classmethod
+    def standard(cls, values: Float[np.ndarray, "rows columns"]) -> "Units":
+        """Each column's mean and sd. One that is constant, to rounding, is only shifted."""
+        spread = np.ptp(values, axis=0)
+        varies = spread > 4 * np.finfo(float).eps * np.abs(values).max(axis=0)
+        spread = np.where(varies, spread, 1.0)
+        # Dividing by the spread first keeps the squares from underflowing.
+        sd = spread * ((values - values[:1]) / spread).std(axis=0)
+        return cls(np.where(varies, values.mean(axis=0), values[0]), np.where(varies, sd, 1.0))
+
     def to_model(self, values: Float[np.ndarray, "*rows columns"]) -> Float[np.ndarray, "*rows columns"]:
         return (values - self.shift) / self.scale
 

@@ -10,6 +10,7 @@ from jaxtyping import Float
 from fl.backend import on_all_cores
 from fl.config import Config, DataConfig
 from fl.config.expression import Slot, factors, parse
+from fl.config.model import usual_weight_scale
 from fl.data.dataset import MAX_PROBES, Dataset, Truth, Units
 from fl.data.function import ROWS, Process
 from fl.errors import NumericalError
@@ -25,7 +26,7 @@ LINE_ANCHORS, ANCHORS = 4 * ROWS, 16 * ROWS
 def named_teacher(config: Config) -> Kernel:
     data = config.data
     rng = np.random.default_rng(config.stream("teacher").spawn(1)[0])
-    weight_scale = data.weight_scale or (2**0.5 if data.activation == "relu" else 1.0)
+    weight_scale = data.weight_scale or usual_weight_scale(data.activation)
     layers: dict[str, Any] = {"activation": data.activation, "depth": data.depth}
     network = partial(InfiniteNetwork, weight_scale=weight_scale, bias_scale=data.bias_scale, **layers)
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from fl.backend import key_from
 from fl.config import Config, ModelConfig, resolve_model
-from fl.config.expression import factors, parse, slots
-from fl.config.teacher import HALF_INTEGERS
+from fl.config.expression import HALF_INTEGERS, factors, parse, slots
 from fl.errors import InputError
 from fl.models.base import FeatureModel, Model, Offer, Theta
 from fl.models.latent import Hyper

@@ -6,6 +6,7 @@ from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fl.config import ModelConfig
+from fl.config.expression import HALF_INTEGERS
 from fl.errors import InputError
 from fl.memory import require_memory
 from fl.models.base import FeatureModel, Inputs, Rescaling, Theta, Units
@@ -14,7 +15,6 @@ from fl.models.latent import Frozen, Hyper, Latent, hyper
 from fl.models.laws import UnitLaw
 
 ACTIVATIONS = {"cos": lambda z: 2**0.5 * cos(z), "relu": jax.nn.relu, "tanh": jnp.tanh, "erf": jax.lax.erf}
-MATERN_SMOOTHNESS = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
 
 
 class Layer(Latent):
@@ -53,8 +53,8 @@ def _spectrum(config: ModelConfig) -> Hyper | None:
             f"--model.kernel {config.kernel} sets the frequencies of cosine units, "
             f"which {config.activation} units do not have; leave it out"
         )
-    if config.kernel in MATERN_SMOOTHNESS:
-        return Hyper("smoothness", MATERN_SMOOTHNESS[config.kernel])
+    if config.kernel in HALF_INTEGERS:
+        return Hyper("smoothness", HALF_INTEGERS[config.kernel])
     if config.kernel == "matern":
         return hyper(config, "smoothness")
     raise InputError(

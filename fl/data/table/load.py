@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from jaxtyping import Float
 
 from fl.config import Config
 from fl.config.table import TableOptions
@@ -56,7 +55,7 @@ def load_table(config: Config) -> Dataset:
     (x, y), (x_test, y_test) = (np.hsplit(values, [len(features)]) for values in (seen, unseen))
     x_units, y_units = Units.identity(len(features)), Units.identity(len(names))
     if options.standardize:
-        x_units, y_units = standard_units(x), standard_units(y)
+        x_units, y_units = Units.standard(x), Units.standard(y)
         # Scaling would put a rare category far from all the others.
         indicator = [column.kind == "category" for column in inputs.values() for _ in column.features]
         x_units = replace(x_units, scale=np.where(indicator, 1.0, x_units.scale))
@@ -79,16 +78,6 @@ def load_table(config: Config) -> Dataset:
             "test_lines": [test.table.lines[row] for row in test_rows],
         },
     )
-
-
-def standard_units(values: Float[np.ndarray, "rows columns"]) -> Units:
-    """Each column's mean and sd. One that is constant, to rounding, is only shifted."""
-    spread = np.ptp(values, axis=0)
-    varies = spread > 4 * np.finfo(float).eps * np.abs(values).max(axis=0)
-    spread = np.where(varies, spread, 1.0)
-    # Dividing by the spread first keeps the squares from underflowing.
-    sd = spread * ((values - values[:1]) / spread).std(axis=0)
-    return Units(np.where(varies, values.mean(axis=0), values[0]), np.where(varies, sd, 1.0))
 
 
 def _usable(rows: Encoded, options: TableOptions) -> tuple[np.ndarray, list[str]]:

@@ -11,7 +11,6 @@ from fl.data.table.columns import Column, Reader
 from fl.data.table.encoding import encode, encode_like
 from fl.data.table.files import read_table
 from fl.data.table.grid import Table
-from fl.data.table.load import standard_units
 from fl.data.table.roles import describe_target, places
 from fl.errors import InputError
 
@@ -48,7 +47,7 @@ def read_new_tasks(config: Config, dataset: Dataset) -> Dataset:
     seen, unseen = (~np.isnan(each).any(axis=1) for each in (y, y_test))
     if not (seen.any() and unseen.any()):
         raise InputError(f"{FLAG} has no value in the run's {'test' if seen.any() else 'training'} rows")
-    units = standard_units(y[seen]) if options.standardize else Units.identity(len(columns))
+    units = Units.standard(y[seen]) if options.standardize else Units.identity(len(columns))
     return replace(
         dataset,
         x_train=dataset.x_train[seen],
