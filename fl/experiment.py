@@ -1,11 +1,11 @@
 """From a config to a method that is ready to run, with no tracking. Bad input is refused here."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
 
-from fl.backend import cache_compilation
+from fl.backend import cache_compilation, key_from
 from fl.config import Config, resolve_model
 from fl.data import load_dataset
 from fl.data.dataset import Dataset
@@ -17,6 +17,8 @@ from fl.models import build_model
 if TYPE_CHECKING:
     from fl.models.flax_function import Module
 
+Given = TypeVar("Given", Config, dict[str, Any])
+
 
 @dataclass(frozen=True)
 class Experiment:
@@ -25,6 +27,21 @@ class Experiment:
     dataset: Dataset
     method: Method
     downstream: Downstream
+
+
+def with_default_kind(given: Given, features: "Module | None") -> Given:
+    """With `features`, the kind of model is `module` unless another is named."""
+    if features is None:
+        return given
+    if not isinstance(given, Config):
+        return {"model.kind": "module"} | given
+    unset = given.model.kind == Config().model.kind
+    return replace(given, model=replace(given.model, kind="module")) if unset else given
+
+
+def prior_key(config: Config) -> jax.Array:
+    """For the prior draws that a fit is measured against."""
+    return key_from(config.stream("sampler").spawn(1)[0])
 
 
 def prepare(config: Config, dataset: Dataset | None = None, features: "Module | None" = None) -> Experiment:

@@ -18,7 +18,7 @@ from fl.config import Config
 from fl.config.files import build_config, settings_of
 from fl.data.dataset import MAX_PROBES, Dataset, Units
 from fl.errors import InputError
-from fl.experiment import prepare
+from fl.experiment import prepare, with_default_kind
 from fl.models.flax_function import Module
 
 __all__ = ["Regressor"]
@@ -147,8 +147,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             seed = check_random_state(seed).randint(2**31 - 1)
         # Naming a file selects the defaults for real data. It is never opened.
         data = {"data.file": "<arrays>", "data.standardize": self.standardize}
-        kind = {} if self.features is None else {"model.kind": "module"}
-        return build_config(kind | given | others | data | {"seed": int(seed)})
+        return build_config(with_default_kind(given | others | data | {"seed": int(seed)}, self.features))
 
     def _dataset(self, x: Float[np.ndarray, "rows dim"], y: Float[np.ndarray, "rows tasks"]) -> Dataset:
         x_units, y_units = (

@@ -17,7 +17,7 @@ from fl.config.table import ReadingOptions
 from fl.data.table.cells import Cell, counted
 from fl.data.table.encoding import Encoded
 from fl.data.table.new_rows import read_new_rows
-from fl.data.table.spreadsheet import to_csv
+from fl.data.table.spreadsheet import by_target, to_csv
 from fl.errors import InputError, NumericalError
 
 if TYPE_CHECKING:
@@ -92,14 +92,11 @@ def _predict(result: "Result", x: np.ndarray, level: float) -> dict[str, list[Ce
         prediction = result.predict(x[start : start + BLOCK])
         ends = (prediction.quantile((1 + side * level) / 2) for side in (-1, 1))
         blocks.append(np.stack([prediction.mean, prediction.sd_f, prediction.sd_y, *ends]))
-    values, targets = np.concatenate(blocks, axis=1), result.dataset.targets
+    values = np.concatenate(blocks, axis=1)
     if not np.isfinite(values).all():
         raise NumericalError("a prediction is not finite; check that the inputs are in the training units")
-    return {
-        name if len(targets) == 1 else f"{name}:{target}": values[statistic, :, task].tolist()
-        for task, target in enumerate(targets)
-        for statistic, name in enumerate(STATISTICS)
-    }
+    columns = by_target(dict(zip(STATISTICS, values, strict=True)), result.dataset.targets)
+    return {name: column.tolist() for name, column in columns.items()}
 
 
 def _unpredicted(rows: Encoded) -> list[str]:

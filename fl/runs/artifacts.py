@@ -11,7 +11,8 @@ from fl.config import Config
 from fl.config.files import to_toml
 from fl.data.dataset import Dataset
 from fl.data.downstream import Downstream
-from fl.inference import Posterior, Prediction
+from fl.data.table.spreadsheet import by_target
+from fl.inference import Posterior
 from fl.runs import FORMAT
 from fl.runs.stored import reading, write_arrays
 from fl.runs.trees import require_format
@@ -23,21 +24,6 @@ OUTCOME = "result.json"
 FIGURE_DPI = 150
 
 
-def prediction_table(prediction: Prediction, targets: Sequence[str]) -> pd.DataFrame:
-    """`mean`, `sd_f` and `sd_y`; with several targets, `mean:NAME` and so on for each.
-
-    No header begins with a user's text, which a spreadsheet might take for a formula.
-    """
-    statistics = {"mean": prediction.mean, "sd_f": prediction.sd_f, "sd_y": prediction.sd_y}
-    return pd.DataFrame(
-        {
-            name if len(targets) == 1 else f"{name}:{target}": values[:, task]
-            for task, target in enumerate(targets)
-            for name, values in statistics.items()
-        }
-    )
-
-
 def write_config(folder: Path, config: Config) -> None:
     (folder / "config.toml").write_text(f"# fl format {FORMAT}\n{to_toml(config)}", "utf-8")
 
@@ -46,7 +32,8 @@ def write_evaluation(folder: Path, posterior: Posterior, dataset: Dataset, evalu
     write_arrays(folder / "gram.npz", evaluation.gram)
     write_arrays(folder / "recovery.npz", evaluation.arrays)
     write_arrays(folder / "curves.npz", posterior.curves)
-    table = prediction_table(evaluation.prediction, dataset.targets)
+    statistics = {name: getattr(evaluation.prediction, name) for name in ("mean", "sd_f", "sd_y")}
+    table = pd.DataFrame(by_target(statistics, dataset.targets))
     if "test_lines" in dataset.source:
         table["line"] = dataset.source["test_lines"]
     table.to_csv(folder / "predictions.csv", index=False)

@@ -11,9 +11,10 @@ import pandas as pd
 from flax import nnx
 from threadpoolctl import threadpool_limits
 
-from fl.backend import key_from
 from fl.config.files import flag, settings_of
+from fl.data.table.spreadsheet import as_text
 from fl.errors import InputError
+from fl.experiment import prior_key
 from fl.metrics.comparison import Summary, distances, monte_carlo_distances
 from fl.metrics.evaluation import noise_variance, prior_of
 from fl.metrics.limit import prior_mean_kernel
@@ -116,7 +117,7 @@ def _row(run: Result, summary: Summary, reference: Result, target: Summary, vari
 
 def _prior_column(reference: Result, target: Summary, variance: float) -> Column:
     dataset = reference.dataset
-    before = prior_of(reference.posterior, dataset, key_from(reference.config.stream("sampler").spawn(1)[0]))
+    before = prior_of(reference.posterior, dataset, prior_key(reference.config))
     summary = Summary.of(before, dataset)
     if (kernel := prior_mean_kernel(before.model)) is not None:
         summary = summary._replace(gram=Batched.exact(np.asarray(kernel(dataset.probes, dataset.probes))))
@@ -129,8 +130,7 @@ def _log(tracker: Tracker, comparison: Comparison) -> None:
     rows = {"reference": comparison.reference, "monte_carlo_error": comparison.monte_carlo_error}
     rows |= runs | {"prior": comparison.prior}
     table = pd.DataFrame(rows.values(), index=list(rows), columns=list(comparison.rows[0]))
-    # A spreadsheet takes a cell that starts like this for a formula, unless an apostrophe comes first.
-    table["name"] = table["name"].str.replace(r"^(\s*[=+\-@])", r"'\1", regex=True)
+    table["name"] = table["name"].map(as_text, na_action="ignore")
     table.to_csv(tracker.artifacts / "comparison.csv", index_label="row")
     tracker.log(
         params={role: row["run_id"] for role, row in rows.items() if "run_id" in row},

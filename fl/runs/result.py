@@ -11,13 +11,14 @@ import pandas as pd
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from fl.backend import cache_compilation, key_from
+from fl.backend import cache_compilation
 from fl.config import Config
 from fl.config.files import build_config, config_hash, settings_of
 from fl.data.dataset import Dataset
 from fl.data.downstream import load_downstream
 from fl.draws import to_arviz
 from fl.errors import InputError
+from fl.experiment import prior_key
 from fl.inference import Posterior, Prediction
 from fl.inference.posterior import BLOCK
 from fl.memory import require_memory
@@ -82,8 +83,7 @@ class Result:
         config = build_config(settings_of(self.config) | given)
         if not (tasks := load_downstream(config, self.dataset)):
             raise InputError("there is no downstream task to try; give shifts or shots")
-        key = key_from(config.stream("sampler").spawn(1)[0])
-        metrics, doubts = downstream_metrics(self.posterior, self.dataset, tasks, key)
+        metrics, doubts = downstream_metrics(self.posterior, self.dataset, tasks, prior_key(config))
         for doubt in doubts:
             warnings.warn(doubt, stacklevel=2)
         return metrics

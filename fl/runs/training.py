@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 from mlflow.entities import Run
 
-from fl.backend import key_from
 from fl.config import Config
 from fl.config.files import Settings, build_config, config_hash, settings_of, with_absolute_paths
 from fl.errors import InputError
-from fl.experiment import prepare
+from fl.experiment import prepare, prior_key, with_default_kind
 from fl.inference import Posterior, checked, run_method
 from fl.metrics import evaluate
 from fl.metrics.downstream import downstream_metrics
@@ -56,8 +55,11 @@ def run(
     with that id or name, or "latest"; `config` may then raise its draws. `progress` reports to a terminal.
     `features` is a Flax module to use as the feature map; give it again to resume or load the run.
     """
-    given = config if isinstance(config, Config) else settings_of({} if config is None else config)
-    given = given if features is None else _of_a_module(given)
+    given: Config | Settings
+    if isinstance(config, Config):
+        given = with_default_kind(config, features)
+    else:
+        given = with_default_kind(settings_of({} if config is None else config), features)
     runs = Store(store)
     if resume is None:
         check_name(name)
@@ -92,14 +94,6 @@ def _continue(tracker: Tracker, given: Config | Settings, features: Module | Non
         tracker.refresh()
         remaining = continuation(tracker, given, features)
         return _carry_out(remaining, tracker, detail) if remaining else result_of(tracker, features)
-
-
-def _of_a_module(given: Config | Settings) -> Config | Settings:
-    """With `module` as the default kind of model."""
-    if not isinstance(given, Config):
-        return {"model.kind": "module"} | given
-    unset = given.model.kind == Config().model.kind
-    return replace(given, model=replace(given.model, kind="module")) if unset else given
 
 
 def _new_job(config: Config, features: Module | None) -> Job:
@@ -161,7 +155,7 @@ def _write_result(
     (folder / artifacts.OUTCOME).unlink(missing_ok=True)
     write_posterior(folder, posterior, dataset.y_units)
     bar.say("measuring")
-    key, tasks = key_from(config.stream("sampler").spawn(1)[0]), job.experiment.downstream
+    key, tasks = prior_key(config), job.experiment.downstream
     evaluation = evaluate(posterior, dataset, key)
     downstream, doubts = downstream_metrics(posterior, dataset, tasks, key)
     evaluation = replace(evaluation, metrics=evaluation.metrics | downstream)
