@@ -30,7 +30,7 @@ class Train(Shared):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Help(Train):
+class _Help(Train):
     __doc__ = Train.__doc__
 
     settings: Annotated[Config, tyro.conf.arg(name="")] = field(default_factory=Config)
@@ -38,7 +38,7 @@ class Help(Train):
 
 def main(args: list[str]) -> None:
     if {"-h", "--help"} & set(args):
-        tyro.cli(Help, args=["--help"], prog=PROG)
+        tyro.cli(_Help, args=["--help"], prog=PROG)
     options, flags = parse_with_settings(Train, args, PROG)
     settings = flags if options.config is None else _overridden(settings_of(options.config), flags)
     if options.resume is None:

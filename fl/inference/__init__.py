@@ -30,11 +30,12 @@ __all__ = [
     "Problem",
     "Progress",
     "build_method",
+    "checked",
     "chosen_method",
     "fit",
     "method_class",
-    "methods_for",
     "prior",
+    "run_method",
 ]
 
 
@@ -42,7 +43,7 @@ def method_class(name: str) -> type[Method]:
     return importlib.import_module(f"fl.inference.{name.replace('-', '_')}").METHOD
 
 
-def methods_for(model: Model) -> list[str]:
+def _methods_for(model: Model) -> list[str]:
     names = (name for name in typing.get_args(MethodName) if name != "auto")
     return [name for name in names if method_class(name).refusal(model) is None]
 
@@ -54,7 +55,7 @@ def chosen_method(problem: Problem, config: InferenceConfig, stream: np.random.S
         config = replace(config, method="exact" if Offer.ENUMERABLE in model.offers() else "hmc")
     cls = method_class(config.method)
     if reason := cls.refusal(model):
-        others = methods_for(model)
+        others = _methods_for(model)
         remedy = f"use {', '.join(others)}" if others else "no method can; see --model.learn"
         raise InputError(f"--inference.method {config.method} cannot fit this model: {reason}; {remedy}")
     return cls(problem, config, key_from(stream))

@@ -35,7 +35,7 @@ def gradient_work(target: Target) -> float:
     return 1e5 + rows * (width * min(rows, width) + sum(v.size for v in model.theta().values()))
 
 
-def work(target: Target, spending: Spending) -> float:
+def _work(target: Target, spending: Spending) -> float:
     """The same for an iteration."""
     gradients = 15 * spending.effort if swaps_do_the_travelling(target) else 2**MOST_DOUBLINGS
     return spending.rungs * gradients * gradient_work(target)
@@ -48,8 +48,8 @@ def raised(target: Target, now: Spending, asked: Spending, diagnosis: Diagnosis,
     may_lengthen = not asked.effort and now.effort == 1 and swaps_do_the_travelling(target)
     if may_lengthen and (stuck or diagnosis.ess_bulk < SLOW_ESS * draws):
         # Rungs that the user chose are not held against the budget.
-        return longer if work(target, longer._replace(rungs=1)) <= MOST_WORK else now
+        return longer if _work(target, longer._replace(rungs=1)) <= MOST_WORK else now
     if stuck and not asked.rungs and now.rungs == 1 and 0 < target.y.size <= MOST_TO_TEMPER:
-        rungs = min(rungs_needed(target.y.size), int(MOST_WORK / work(target, now)))
+        rungs = min(rungs_needed(target.y.size), int(MOST_WORK / _work(target, now)))
         return now._replace(rungs=rungs) if rungs >= FEWEST_RUNGS else now
     return now

@@ -25,7 +25,7 @@ OVERFITS = (
 )
 
 
-def negative_log_evidence(problem: Problem, theta: Point, key: PRNGKeyArray) -> Scalar:
+def _negative_log_evidence(problem: Problem, theta: Point, key: PRNGKeyArray) -> Scalar:
     return -problem.model.at(theta).log_evidence(problem.x, problem.y)
 
 
@@ -53,7 +53,7 @@ class EmpiricalBayes(Optimiser):
 
     def objectives(self) -> list[Objective]:
         model = self.problem.model
-        objective = Objective(negative_log_evidence, tuple(model.latents()), stall=STALL)
+        objective = Objective(_negative_log_evidence, tuple(model.latents()), stall=STALL)
         if self.blocks > 1:
             if model.noise() == 0:
                 raise InputError("--inference.block-size needs --model.noise above 0; or leave it out")

@@ -18,7 +18,7 @@ NUGGET = 1e-12
 """This share of tr K is added to the diagonal, so that a noiseless Gram can always be factored."""
 
 
-def lost_share(model: Model, x: Float[Array, "rows dim"], y: Targets, kept: int) -> Scalar:
+def _lost_share(model: Model, x: Float[Array, "rows dim"], y: Targets, kept: int) -> Scalar:
     """ρ when the subsample is the first `kept` rows.
 
     The first entries of L⁻¹y hold the subsample's norm and the others hold the rest, so nothing cancels.
@@ -51,7 +51,7 @@ class RandomHalves:
 
     def __call__(self, problem: Problem, theta: Point, key: PRNGKeyArray) -> Scalar:
         rows = random_rows(key, len(problem.x), self.batch)
-        return lost_share(problem.model.at(theta), problem.x[rows], problem.y[rows], self.batch // 2)
+        return _lost_share(problem.model.at(theta), problem.x[rows], problem.y[rows], self.batch // 2)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Nested:
     def __call__(self, problem: Problem, theta: Point, key: PRNGKeyArray) -> Scalar:
         rows = np.argsort(np.logical_not(self.coarse), kind="stable")
         return jnp.log(
-            lost_share(problem.model.at(theta), problem.x[rows], problem.y[rows], sum(self.coarse))
+            _lost_share(problem.model.at(theta), problem.x[rows], problem.y[rows], sum(self.coarse))
         )
 
 

@@ -26,7 +26,7 @@ ATTEMPTS = 100
 """Ever wider moves from a start whose loss is not finite."""
 
 
-class Line(NamedTuple):
+class _Line(NamedTuple):
     """A search along `direction` for a length between `low` and `high`."""
 
     direction: Vector
@@ -39,7 +39,7 @@ class Line(NamedTuple):
 class Search(NamedTuple):
     at: Evaluation
     memory: optax.ScaleByLBFGSState
-    line: Line
+    line: _Line
     milestone: Array
     """The loss when it last fell by the tolerance."""
     idle: Array
@@ -59,18 +59,18 @@ def _longest(direction: Vector) -> Array:
     return LONGEST_MOVE / jnp.abs(direction).max()
 
 
-def _line(direction: Vector) -> Line:
+def _line(direction: Vector) -> _Line:
     zero = jnp.zeros((), direction.dtype)
-    return Line(direction, jnp.minimum(1, _longest(direction)), zero, zero + jnp.inf, jnp.zeros((), int))
+    return _Line(direction, jnp.minimum(1, _longest(direction)), zero, zero + jnp.inf, jnp.zeros((), int))
 
 
-def _narrowed(line: Line, rise: Array, slope: Array, too_far: Array) -> Line:
+def _narrowed(line: _Line, rise: Array, slope: Array, too_far: Array) -> _Line:
     """The next trial: the minimum of a parabola at first, then by bisection or expansion."""
     low, high = jnp.where(too_far, line.low, line.length), jnp.where(too_far, line.length, line.high)
     fraction = jnp.clip(0.5 / (1 - rise / (slope * line.length)), 0.1, 0.5)
     inside = jnp.where(low > 0, (low + high) / 2, fraction * high)
     length = jnp.where(jnp.isfinite(high), inside, jnp.minimum(4 * low, _longest(line.direction)))
-    return Line(line.direction, length, low, high, line.trials + 1)
+    return _Line(line.direction, length, low, high, line.trials + 1)
 
 
 @dataclass(frozen=True)
@@ -105,14 +105,14 @@ class LBFGS:
         accept = lower & (lost | flatter | last | (line.length >= _longest(line.direction)))
         vector, at = optax.tree.where(accept, (trial, new), (vector, old))
 
-        def turn() -> tuple[optax.ScaleByLBFGSState, Line]:
+        def turn() -> tuple[optax.ScaleByLBFGSState, _Line]:
             # A move along which the slope did not rise would make the inverse Hessian indefinite.
             convex = accept & ~lost & ((new.gradient - old.gradient) @ line.direction > 0)
             memory = optax.tree.where(convex, search.memory, DIRECTIONS.init(vector))
             ascent, memory = DIRECTIONS.update(at.gradient, memory, vector)
             return memory, _line(-ascent)
 
-        def stay() -> tuple[optax.ScaleByLBFGSState, Line]:
+        def stay() -> tuple[optax.ScaleByLBFGSState, _Line]:
             return search.memory, _narrowed(line, rise, slope, ~lower)
 
         memory, ahead = jax.lax.cond(accept | last | lost, turn, stay)

@@ -25,7 +25,7 @@ from fl.models import FeatureModel, Offer, Theta
 
 
 @jax.jit
-def best_readout(problem: Problem, theta: Theta) -> Array:
+def _best_readout(problem: Problem, theta: Theta) -> Array:
     model = problem.model.at(theta)
     assert isinstance(model, FeatureModel)
     return model.covariance(problem.x).readout_mean(problem.y)
@@ -33,7 +33,7 @@ def best_readout(problem: Problem, theta: Theta) -> Array:
 
 def _profile(problem: Problem, theta: Point, key: PRNGKeyArray) -> Scalar:
     """−max over v of log p(y, θ, v). The slope in v is zero there, so v need not be differentiated."""
-    return -log_joint(problem, Weights(theta, best_readout(problem, jax.lax.stop_gradient(theta))))
+    return -log_joint(problem, Weights(theta, _best_readout(problem, jax.lax.stop_gradient(theta))))
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Map(ModeFinder):
         point = jax.device_put(outcome.point)
         theta, readout = theta_of(point), point.get(READOUT)
         if readout is None and readout_shape(self.problem):
-            readout = best_readout(self.problem, theta)
+            readout = _best_readout(self.problem, theta)
         return Weights(theta, readout)
 
     def modes(self, outcomes: list[Outcome], summary: Outcome, **more: Any) -> Posterior:

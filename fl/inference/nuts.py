@@ -56,7 +56,7 @@ def _adapt(
 
 
 @dataclass(frozen=True)
-class Transition:
+class _Transition:
     depth: int
 
     def __call__(
@@ -107,7 +107,7 @@ class Nuts(WeightSampler):
 
     def sample(self, progress: Progress, count: int) -> tuple[Any, Records]:
         shared = self.problem, self._schedule, np.int64(self.option("warmup"))
-        step = Transition(self.option("tree_depth"))
+        step = _Transition(self.option("tree_depth"))
         return advance_chains(step, shared, progress.state, self.key, progress.step, count)
 
     def finish(self, progress: Progress) -> Posterior:

@@ -19,7 +19,7 @@ MOST_DECAY = 0.5
 """Of αε, the share of the momentum that one step forgets. Only noisy gradients need this much."""
 
 
-class Hamiltonian(Cycle):
+class _Hamiltonian(Cycle):
     def pace(self, landscape: Landscape, settings: Settings, heat: Scalar) -> Pace:
         curvature, noise = landscape
         stable = jnp.minimum(STIFFNESS / jnp.sqrt(curvature), MOST_DECAY / LEAST_FRICTION)
@@ -48,7 +48,7 @@ class Hamiltonian(Cycle):
 
 class Sghmc(CyclicalSampler):
     defaults = {"chains": 4, "warmup": 40, "draws": 200, "cycle_steps": 1000}  # noqa: RUF012
-    cycle = Hamiltonian
+    cycle = _Hamiltonian
 
 
 METHOD = Sghmc

@@ -12,7 +12,7 @@ STIFFNESS = 1.0
 """The peak of hλ. The dynamics are stable below 2."""
 
 
-class Langevin(Cycle):
+class _Langevin(Cycle):
     def pace(self, landscape: Landscape, settings: Settings, heat: Scalar) -> Pace:
         curvature, noise = landscape
         h = peak_mobility(STIFFNESS / curvature, lambda h: 2 * curvature * h, noise, settings.steps, heat)
@@ -27,7 +27,7 @@ class Langevin(Cycle):
 
 class Sgld(CyclicalSampler):
     defaults = {"chains": 4, "warmup": 40, "draws": 100, "cycle_steps": 2000}  # noqa: RUF012
-    cycle = Langevin
+    cycle = _Langevin
 
 
 METHOD = Sgld

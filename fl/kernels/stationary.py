@@ -89,22 +89,22 @@ class Matern(Radial):
         )
 
 
-class HalfIntegerMatern(Matern):
+class _HalfIntegerMatern(Matern):
     smoothness: float = static()
 
     def profile(self, square: Array) -> Array:
         return half_integer_matern(square, self.smoothness)
 
 
-class Matern12(HalfIntegerMatern):
+class Matern12(_HalfIntegerMatern):
     smoothness: float = static(default=0.5)
 
 
-class Matern32(HalfIntegerMatern):
+class Matern32(_HalfIntegerMatern):
     smoothness: float = static(default=1.5)
 
 
-class Matern52(HalfIntegerMatern):
+class Matern52(_HalfIntegerMatern):
     smoothness: float = static(default=2.5)
 
 

@@ -32,7 +32,7 @@ MOST_MEMBERS = 100_000
 
 
 @dataclass(frozen=True)
-class Shifted(Law):
+class _Shifted(Law):
     """The law of u + shift, where u follows `law` and the shift is one of several."""
 
     law: Law
@@ -52,25 +52,25 @@ class Shifted(Law):
         )
 
 
-class ChosenLengthscale(Hyper):
+class _ChosenLengthscale(Hyper):
     """l·r_j, whose prior has j summed out. If it is fixed, l."""
 
     def __init__(self, shared: Hyper, ratios: np.ndarray, log_probs: np.ndarray) -> None:
         super().__init__(shared.name, shared.centre.get_value(), shared.prior, shared.value.shape)
         self.shifts, self.log_probs = Frozen(jnp.asarray(np.log(ratios))), Frozen(jnp.asarray(log_probs))
 
-    def law(self) -> Shifted:
-        return Shifted(super().law(), self.shifts.get_value(), self.log_probs.get_value())
+    def law(self) -> _Shifted:
+        return _Shifted(super().law(), self.shifts.get_value(), self.log_probs.get_value())
 
 
-class Choice(Latent):
+class _Choice(Latent):
     """j, whose prior is π, or p(j | l·r_j) when the lengthscale is learned."""
 
     def __init__(self, prior: Float[np.ndarray, "copies entries"], ratios: np.ndarray, shared: Hyper) -> None:
         super().__init__(np.int64(0))
         with np.errstate(divide="ignore"):
             self.log_probs = Frozen(jnp.asarray(np.log(prior)))
-            self.lengthscale = ChosenLengthscale(shared, ratios, np.log(prior.sum(0)))
+            self.lengthscale = _ChosenLengthscale(shared, ratios, np.log(prior.sum(0)))
 
     def law(self) -> Categorical:
         log_probs = self.log_probs.get_value()
@@ -90,7 +90,7 @@ class Average(Combination):
         limit_weight = option(config, "limit_weight")
         prior = np.full((self.copies, len(self.kernel_of)), (1 - limit_weight) / self.count())
         prior[0, 0] += limit_weight
-        self.choice = Choice(prior, np.asarray(self.ratios.get_value()), hyper(config, "lengthscale", dim))
+        self.choice = _Choice(prior, np.asarray(self.ratios.get_value()), hyper(config, "lengthscale", dim))
         self.bayesian = config.weighting == "evidence"
         if not self.bayesian and config.learn:
             raise InputError(
@@ -118,7 +118,7 @@ class Average(Combination):
         return super().offers() - (set() if self.bayesian else {Offer.BAYESIAN})
 
 
-class KernelAverage(Average):
+class _KernelAverage(Average):
     dictionary: Dictionary
 
     def gram(self, x: Inputs, z: Points) -> Float[Array, "rows points"]:
@@ -142,7 +142,7 @@ def _draw_units(layer: Layer, key: PRNGKeyArray, depth: ArrayLike, members: Arra
     return jax.vmap(lambda key: layer.law().sample(key, layer.value.shape))(keys)
 
 
-class BasisAverage(Average, FeatureModel):
+class _BasisAverage(Average, FeatureModel):
     """The bases share one network's layers, which are given the chosen member's units."""
 
     def __init__(self, config: ModelConfig, dim: int, key: PRNGKeyArray) -> None:
@@ -177,4 +177,4 @@ def build(config: ModelConfig, dim: int, key: PRNGKeyArray) -> Model:
         raise InputError(
             "an average's bases are fixed; use --model.member rff or gp, or --model.kind mixture"
         )
-    return KernelAverage(config, dim) if config.member == "gp" else BasisAverage(config, dim, key)
+    return _KernelAverage(config, dim) if config.member == "gp" else _BasisAverage(config, dim, key)

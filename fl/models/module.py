@@ -30,7 +30,7 @@ CHECKED_ROWS = 8
 LAYER_OPTIONS = ("width", "depth", "activation", "kernel")
 
 
-class Parameter(Latent):
+class _Parameter(Latent):
     """centre + sd × a standard normal, which is what θ holds. Call it for its value."""
 
     def __init__(self, config: ModelConfig, path: str, white: Array, learned: bool) -> None:
@@ -46,7 +46,7 @@ class Parameter(Latent):
         return self.centre + self.sd.get_value() * self.value
 
 
-class Given(Latent):
+class _Given(Latent):
     """An array of the module, kept at its value."""
 
     def __init__(self, value: Array) -> None:
@@ -84,11 +84,11 @@ class ModuleModel(FeatureModel):
         for index, (path, value) in enumerate(given.items()):
             if redraw and jnp.issubdtype(value.dtype, jnp.floating):
                 white = jax.random.normal(jax.random.fold_in(key, index), value.shape)
-                parameters[path] = Parameter(config, path, white, learned=not config.frozen)
+                parameters[path] = _Parameter(config, path, white, learned=not config.frozen)
             else:
-                parameters[path] = Given(value)
+                parameters[path] = _Given(value)
         self.paths, self.module = tuple(parameters), nnx.data(parameters)
-        self.others = nnx.List(map(Given, others))
+        self.others = nnx.List(map(_Given, others))
         with _trying(self.name, dim):
             small, large = (self._trace(rows, dim) for rows in (2, 3))
         self.outputs, self.floats_per_row = small[0], large[1] - small[1]

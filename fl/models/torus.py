@@ -30,7 +30,7 @@ LEAST_LOG = -650
 """Of a mode's variance, well clear of underflow."""
 
 
-class Above(Hyper):
+class _Above(Hyper):
     """A hyperparameter that stays above a floor. Its prior is that of the excess."""
 
     def __init__(self, name: str, value: float, floor: float, prior: Prior | None) -> None:
@@ -47,7 +47,7 @@ class TorusModel(Model):
         assert config.smoothness is not None
         learn = config.learn or ()
         prior = config.smoothness_prior if "smoothness" in learn else None
-        self.smoothness = Above("smoothness", config.smoothness, dim / 2, prior)
+        self.smoothness = _Above("smoothness", config.smoothness, dim / 2, prior)
         self.tau = Hyper("tau", config.tau, config.lengthscale_prior if "tau" in learn else None)
         self.variance = hyper(config, "variance")
 

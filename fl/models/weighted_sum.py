@@ -21,7 +21,7 @@ MOST_NETWORKS = 32
 """Each is compiled separately."""
 
 
-class Dirichlet(Hyper):
+class _Dirichlet(Hyper):
     """g/Σg for independent g ~ Gamma(α), stored as their logarithms. A lone weight is 1."""
 
     def __init__(self, count: int, concentration: float) -> None:
@@ -50,7 +50,7 @@ class WeightedSum(Combination):
             )
         normal = config.beta == "normal"
         self.weights = (
-            Magnitudes(self.count()) if normal else Dirichlet(self.count(), option(config, "concentration"))
+            Magnitudes(self.count()) if normal else _Dirichlet(self.count(), option(config, "concentration"))
         )
 
     def coefficients(self) -> Float[Array, " members"]:
@@ -77,7 +77,7 @@ class WeightedSum(Combination):
         return {"weights": self.weights.value[order], "lengthscale": self.lengthscale.value + shift}
 
 
-class KernelSum(WeightedSum):
+class _KernelSum(WeightedSum):
     dictionary: Dictionary
 
     def gram(self, x: Inputs, z: Points) -> Float[Array, "rows points"]:
@@ -100,7 +100,7 @@ class KernelSum(WeightedSum):
         return sum(totals[1:], totals[0])
 
 
-class NetworkSum(WeightedSum, FeatureModel):
+class _NetworkSum(WeightedSum, FeatureModel):
     """The members' features side by side, each times the root of its coefficient."""
 
     def __init__(self, config: ModelConfig, dim: int, key: PRNGKeyArray, power: int) -> None:
@@ -151,4 +151,4 @@ class NetworkSum(WeightedSum, FeatureModel):
 
 def weighted_sum(config: ModelConfig, dim: int, key: PRNGKeyArray, power: int) -> WeightedSum:
     exact = config.member == "gp"
-    return KernelSum(config, dim, power) if exact else NetworkSum(config, dim, key, power)
+    return _KernelSum(config, dim, power) if exact else _NetworkSum(config, dim, key, power)

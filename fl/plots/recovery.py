@@ -33,9 +33,8 @@ def profile_figure(dataset: Dataset, evaluation: Evaluation) -> Figure:
     low, high = np.clip(ax.get_ylim(), -limit or -1, limit or 1)
     for who, band in _each(evaluation, "profile_band"):
         if np.ptp(band, axis=0).max() > 1e-9 * np.abs(band).max():
-            if (
-                who == "prior"
-            ):  # Only an outline, and no say in the limits: a vague prior would squash the rest.
+            if who == "prior":
+                # Only an outline, and no say in the limits: a vague prior would squash the rest.
                 outline = LINES[who] | {"linewidth": 0.6}
                 ax.plot(x, band.T, **outline, label=["95% of prior draws", "_"])
             else:

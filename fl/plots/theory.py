@@ -10,7 +10,7 @@ SOUND_GAMMA = 0.15
 """Above this share of learned modes to rows, the spectral prediction tends to be too low."""
 
 
-def learning_curve_figure(rows: int, metrics: dict[str, float], arrays: dict[str, np.ndarray]) -> Figure:
+def _learning_curve_figure(rows: int, metrics: dict[str, float], arrays: dict[str, np.ndarray]) -> Figure:
     sizes, errors = arrays["learning_curve/rows"], arrays["learning_curve/error"]
     sound = arrays.get("learning_curve/gamma", np.zeros(len(sizes))) <= SOUND_GAMMA
     figure, ((ax,),) = panels(1, 1, 5.6, 3.9)
@@ -31,7 +31,7 @@ def learning_curve_figure(rows: int, metrics: dict[str, float], arrays: dict[str
     return figure
 
 
-def loss_figure(name: str, posterior: Posterior, metrics: dict[str, float]) -> Figure:
+def _loss_figure(name: str, posterior: Posterior, metrics: dict[str, float]) -> Figure:
     values, losses = posterior.curves[f"hyperparameter/{name}"], posterior.curves["loss"]
     figure, ((ax,),) = panels(1, 1, 5.6, 3.9)
     if "kernel_flow/loss" in metrics:
@@ -61,8 +61,8 @@ def theory_figures(
 ) -> dict[str, Figure]:
     figures = {}
     if "learning_curve/error" in arrays and "f/error" in metrics:
-        figures["learning_curve"] = learning_curve_figure(np.shape(posterior.x)[0], metrics, arrays)
+        figures["learning_curve"] = _learning_curve_figure(np.shape(posterior.x)[0], metrics, arrays)
     for key, values in posterior.curves.items():
         if key.startswith("hyperparameter/") and len(values):
-            figures["loss_curve"] = loss_figure(key.removeprefix("hyperparameter/"), posterior, metrics)
+            figures["loss_curve"] = _loss_figure(key.removeprefix("hyperparameter/"), posterior, metrics)
     return figures

@@ -32,7 +32,7 @@ from fl.runs.tracker import Tracker
 from fl.runs.watcher import TRACE, Watcher
 
 
-class Detail(NamedTuple):
+class _Detail(NamedTuple):
     """How much a run shows and logs beside its results."""
 
     progress: bool
@@ -64,32 +64,32 @@ def run(
     if resume is None:
         check_name(name)
         job = _new_job(given if isinstance(given, Config) else build_config(given), features)
-        return _begin(runs, job, name or _default_name(job.request.config), {}, Detail(progress))
+        return _begin(runs, job, name or _default_name(job.request.config), {}, _Detail(progress))
     tracker = Tracker(runs, runs.find(resume))
     if name not in (None, tracker.run.info.run_name):
         raise InputError(
             f"--resume cannot change --name ({tracker.run.info.run_name} in the run); leave it out"
         )
-    return _continue(tracker, given, features, Detail(progress))
+    return _continue(tracker, given, features, _Detail(progress))
 
 
 def run_in_sweep(
     runs: Store, config: Config, begun: Run | None, name: str, tags: Mapping[str, str], figures: bool
 ) -> Result:
     """Continue the run that has `begun`, or start one. Long curves take longer to log than to sample."""
-    detail = Detail(progress=False, figures=figures, curve_points=8)
+    detail = _Detail(progress=False, figures=figures, curve_points=8)
     if begun is None:
         return _begin(runs, _new_job(config, None), name, tags, detail)
     return _continue(Tracker(runs, begun), {}, None, detail)
 
 
-def _begin(runs: Store, job: Job, name: str, tags: Mapping[str, str], detail: Detail) -> Result:
+def _begin(runs: Store, job: Job, name: str, tags: Mapping[str, str], detail: _Detail) -> Result:
     tracker = runs.start("train", name, {**job.request.tags(), **tags})
     with tracker.exclusive():
         return _carry_out(job, tracker, detail)
 
 
-def _continue(tracker: Tracker, given: Config | Settings, features: Module | None, detail: Detail) -> Result:
+def _continue(tracker: Tracker, given: Config | Settings, features: Module | None, detail: _Detail) -> Result:
     with tracker.exclusive():
         tracker.refresh()
         remaining = continuation(tracker, given, features)
@@ -110,7 +110,7 @@ def _default_name(config: Config) -> str:
     return fresh_name(config.model.kind, config.inference.method, "".join(filter(str.isprintable, data)))
 
 
-def _carry_out(job: Job, tracker: Tracker, detail: Detail) -> Result:
+def _carry_out(job: Job, tracker: Tracker, detail: _Detail) -> Result:
     try:
         with Signals() as signals, tracker.running(), Bar(detail.progress) as bar:
             _open_books(job, tracker)

@@ -49,7 +49,7 @@ def points(side: int, dim: int) -> Float[np.ndarray, "rows dim"]:
     return np.indices((side,) * dim).reshape(dim, -1).T / side
 
 
-def sites(x: Float[Either, "rows dim"], side: int) -> Int[Array, " rows"]:
+def _sites(x: Float[Either, "rows dim"], side: int) -> Int[Array, " rows"]:
     """Each row's position among `points`; one past the last for a row that is off the lattice."""
     nearest = jnp.rint(x * side)
     site = jnp.ravel_multi_index(tuple(nearest.astype(int).T), (side,) * x.shape[1], mode="wrap")
@@ -60,7 +60,7 @@ def sites(x: Float[Either, "rows dim"], side: int) -> Int[Array, " rows"]:
 def order_of(x: Float[Either, "rows dim"]) -> Int[Array, " rows"]:
     """The row at each site of the lattice with as many points; `len(x)` at a site that has none."""
     side = side_of(*x.shape) or 1
-    return jnp.full(len(x), len(x)).at[sites(x, side)].set(jnp.arange(len(x)), mode="drop")
+    return jnp.full(len(x), len(x)).at[_sites(x, side)].set(jnp.arange(len(x)), mode="drop")
 
 
 def is_lattice(x: Float[Either, "rows dim"]) -> bool:

@@ -31,10 +31,6 @@ class Spectra(NamedTuple):
         powers = (teacher @ vectors * vectors).sum(0)
         return cls(np.maximum(values, 0)[::-1] / len(values), np.maximum(powers, 0)[::-1] / len(values))
 
-    @classmethod
-    def of_kernels(cls, student: Covariance, teacher: Covariance, x: Float[np.ndarray, "n dim"]) -> "Spectra":
-        return cls.of_grams(np.asarray(student(x, x)), np.asarray(teacher(x, x)))
-
     def threshold(self, rows: int | float, noise: float) -> tuple[float, float]:
         """h, the eigenvalue below which modes are not yet learned, and γ, the share of rows they take up.
 

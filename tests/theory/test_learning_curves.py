@@ -38,7 +38,8 @@ def test_prediction_is_within_a_tenth_of_simulation_on_an_interval(student, teac
         expected_error(student, teacher, rng.uniform(-2, 2, (200, 1)), test, NOISE, assumed)
         for _ in range(20)
     ]
-    predicted = Spectra.of_kernels(student, teacher, 4 * quadrature(512, 1) - 2).error(200, NOISE, assumed)
+    x = 4 * quadrature(512, 1) - 2
+    predicted = Spectra.of_grams(student(x, x), teacher(x, x)).error(200, NOISE, assumed)
     assert predicted == pytest.approx(np.mean(simulated), rel=0.1)
 
 
