@@ -12,7 +12,7 @@ from fl.errors import NumericalError
 from fl.inference.method import Method
 from fl.inference.posterior import Draw, Posterior, equal_weights
 from fl.memory import crowding, require_memory
-from fl.models import FeatureModel, Hyper, Model
+from fl.models import FeatureModel, Model
 
 DOUBTFUL_CONDITION = 1e13
 """Beyond this condition number, a solve in float64 may keep fewer than three digits."""
@@ -27,17 +27,21 @@ CAUSE = (
 )
 
 
-def check_size(model: Model, rows: int, chains: int = 1) -> None:
-    floats = (chains if batched() else min(chains, cores())) * model.working_floats(rows)
+def check_size(model: Model, rows: int, copies: int = 1, option: str = "chains") -> None:
+    floats = (copies if batched() else min(copies, cores())) * model.working_floats(rows)
     if isinstance(model, FeatureModel):
         remedy = f"a --model.width {math.ceil(crowding(floats))} times smaller would fit"
     else:
         remedy = "use --model.kind rff or bnn, whose memory is linear in the rows"
+    if copies > 1:
+        remedy += f", or lower --inference.{option}"
     require_memory(floats, f"fitting this model to {rows:,} rows", remedy)
 
 
 def check_memory(method: Method) -> None:
-    check_size(method.problem.model, len(method.problem.x), method.config.chains or 1)
+    model, option = method.problem.model, method.copies_option
+    check_size(model, len(method.problem.x))
+    check_size(model, method.rows_at_once(), getattr(method.config, option) or 1, option)
     # Records are held twice while they are joined or saved.
     require_memory(2 * method.kept_floats(), "keeping the draws", "lower --inference.draws or --model.width")
 
@@ -47,7 +51,7 @@ def _condition_number(draw: Draw) -> Array:
 
 
 def _condition_bound(draw: Draw) -> Array:
-    """‖C‖₁ ≤ n·max Cᵢᵢ and ‖C⁻¹‖₁ ≤ √n/σ², with nothing to factor."""
+    """In the 1-norm, like `condition_number`: ‖C‖₁ ≤ n·max Cᵢᵢ and ‖C⁻¹‖₁ ≤ √n/σ², with nothing to factor."""
     largest = draw.model.variances(draw.x).max(initial=0) + draw.model.output_bias
     return len(draw.x) ** 1.5 * (largest / draw.model.noise() ** 2 + 1)
 
@@ -66,8 +70,7 @@ def _worst_condition(posterior: Posterior) -> float:
 def check_conditioning(method: Method) -> None:
     """Refuse fixed hyperparameters whose covariance is singular. Learned ones may yet move elsewhere."""
     model, x, y, _ = method.problem
-    fixed = not any(isinstance(latent, Hyper) for latent in model.latents().values())
-    if fixed and len(x) <= CHECKED_ROWS and not method.regularises:
+    if not model.learned_hypers() and len(x) <= CHECKED_ROWS and not method.regularises:
         theta = {name: np.asarray(value)[None] for name, value in model.theta().items()}
         _worst_condition(Posterior(model, x, y, theta, equal_weights(1)))
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from fl.backend import key_from
 from fl.config import Config, ModelConfig, resolve_model
-from fl.config.expression import factors, parse, slots
-from fl.config.teacher import HALF_INTEGERS
+from fl.config.expression import HALF_INTEGERS, factors, parse, slots
 from fl.errors import InputError
 from fl.models.base import FeatureModel, Model, Offer, Theta
 from fl.models.latent import Hyper
@@ -27,7 +26,7 @@ def build_model(
     module = importlib.import_module(f"fl.models.{config.kind.replace('-', '_')}")
     model: Model = module.build(config, dim, key_from(stream), *([] if features is None else [features]))
     _refuse_unread_smoothness(config)
-    labels = [latent.name for latent in model.latents().values() if isinstance(latent, Hyper)]
+    labels = [hyper.name for hyper in model.learned_hypers().values()]
     for name in config.learn or ():
         if not any(name in label for label in labels):
             raise InputError(

@@ -32,6 +32,7 @@ class Offer(enum.Enum):
     ENUMERABLE = "a θ that takes finitely many values, so no learned weights or hyperparameters"
     READOUT = "finitely many features with an explicit readout"
     PARAMETERS = "something to learn (see --model.learn)"
+    UNKNOWNS = "an explicit readout, or something to learn (see --model.learn)"
     BAYESIAN = "draws weighted by their evidence"
 
 
@@ -75,6 +76,10 @@ class Model(nnx.Module):
         """The modules that hold θ, by name."""
         found = ((path, module) for path, module in nnx.iter_modules(self) if isinstance(module, Latent))
         return dict(sorted(("/".join(map(str, path)), module) for path, module in found if module.learned))
+
+    def learned_hypers(self) -> dict[str, Hyper]:
+        """The `latents` that are hyperparameters."""
+        return {name: latent for name, latent in self.latents().items() if isinstance(latent, Hyper)}
 
     def name_of(self, latent: Latent) -> str:
         return next(name for name, module in self.latents().items() if module is latent)
@@ -124,6 +129,7 @@ class Model(nnx.Module):
             Offer.ENUMERABLE: discrete == entries,
             Offer.READOUT: isinstance(self, FeatureModel),
             Offer.PARAMETERS: entries > 0,
+            Offer.UNKNOWNS: entries > 0 or isinstance(self, FeatureModel),
             Offer.BAYESIAN: True,
         }
         return {offer for offer, held in holds.items() if held}
@@ -146,6 +152,10 @@ class Model(nnx.Module):
     def log_evidence(self, x: Inputs, y: Targets, extra_variance: ScalarLike = 0.0) -> Scalar:
         """log p(y | θ)."""
         return self.covariance(x, extra_variance).log_evidence(y)
+
+    def condition_bound(self, x: Inputs) -> Scalar:
+        """tr K/σ² + 1, which bounds the ratio of the covariance's eigenvalues with nothing to factor."""
+        return (self.variances(x) + self.output_bias).sum() / self.noise() ** 2 + 1
 
     def predict(
         self, x: Inputs, y: Targets, at: Points

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 from mlflow.entities import Run
 
-from fl.backend import key_from
 from fl.config import Config
 from fl.config.files import Settings, build_config, config_hash, settings_of, with_absolute_paths
 from fl.errors import InputError
-from fl.experiment import prepare
+from fl.experiment import prepare, prior_key, with_default_kind
 from fl.inference import Posterior, checked, run_method
 from fl.metrics import evaluate
 from fl.metrics.downstream import downstream_metrics
@@ -33,7 +32,7 @@ from fl.runs.tracker import Tracker
 from fl.runs.watcher import TRACE, Watcher
 
 
-class Detail(NamedTuple):
+class _Detail(NamedTuple):
     """How much a run shows and logs beside its results."""
 
     progress: bool
@@ -56,50 +55,45 @@ def run(
     with that id or name, or "latest"; `config` may then raise its draws. `progress` reports to a terminal.
     `features` is a Flax module to use as the feature map; give it again to resume or load the run.
     """
-    given = config if isinstance(config, Config) else settings_of({} if config is None else config)
-    given = given if features is None else _of_a_module(given)
+    given: Config | Settings
+    if isinstance(config, Config):
+        given = with_default_kind(config, features)
+    else:
+        given = with_default_kind(settings_of({} if config is None else config), features)
     runs = Store(store)
     if resume is None:
         check_name(name)
         job = _new_job(given if isinstance(given, Config) else build_config(given), features)
-        return _begin(runs, job, name or _default_name(job.request.config), {}, Detail(progress))
+        return _begin(runs, job, name or _default_name(job.request.config), {}, _Detail(progress))
     tracker = Tracker(runs, runs.find(resume))
     if name not in (None, tracker.run.info.run_name):
         raise InputError(
             f"--resume cannot change --name ({tracker.run.info.run_name} in the run); leave it out"
         )
-    return _continue(tracker, given, features, Detail(progress))
+    return _continue(tracker, given, features, _Detail(progress))
 
 
 def run_in_sweep(
     runs: Store, config: Config, begun: Run | None, name: str, tags: Mapping[str, str], figures: bool
 ) -> Result:
     """Continue the run that has `begun`, or start one. Long curves take longer to log than to sample."""
-    detail = Detail(progress=False, figures=figures, curve_points=8)
+    detail = _Detail(progress=False, figures=figures, curve_points=8)
     if begun is None:
         return _begin(runs, _new_job(config, None), name, tags, detail)
     return _continue(Tracker(runs, begun), {}, None, detail)
 
 
-def _begin(runs: Store, job: Job, name: str, tags: Mapping[str, str], detail: Detail) -> Result:
+def _begin(runs: Store, job: Job, name: str, tags: Mapping[str, str], detail: _Detail) -> Result:
     tracker = runs.start("train", name, {**job.request.tags(), **tags})
     with tracker.exclusive():
         return _carry_out(job, tracker, detail)
 
 
-def _continue(tracker: Tracker, given: Config | Settings, features: Module | None, detail: Detail) -> Result:
+def _continue(tracker: Tracker, given: Config | Settings, features: Module | None, detail: _Detail) -> Result:
     with tracker.exclusive():
         tracker.refresh()
         remaining = continuation(tracker, given, features)
         return _carry_out(remaining, tracker, detail) if remaining else result_of(tracker, features)
-
-
-def _of_a_module(given: Config | Settings) -> Config | Settings:
-    """With `module` as the default kind of model."""
-    if not isinstance(given, Config):
-        return {"model.kind": "module"} | given
-    unset = given.model.kind == Config().model.kind
-    return replace(given, model=replace(given.model, kind="module")) if unset else given
 
 
 def _new_job(config: Config, features: Module | None) -> Job:
@@ -116,7 +110,7 @@ def _default_name(config: Config) -> str:
     return fresh_name(config.model.kind, config.inference.method, "".join(filter(str.isprintable, data)))
 
 
-def _carry_out(job: Job, tracker: Tracker, detail: Detail) -> Result:
+def _carry_out(job: Job, tracker: Tracker, detail: _Detail) -> Result:
     try:
         with Signals() as signals, tracker.running(), Bar(detail.progress) as bar:
             _open_books(job, tracker)
@@ -161,7 +155,7 @@ def _write_result(
     (folder / artifacts.OUTCOME).unlink(missing_ok=True)
     write_posterior(folder, posterior, dataset.y_units)
     bar.say("measuring")
-    key, tasks = key_from(config.stream("sampler").spawn(1)[0]), job.experiment.downstream
+    key, tasks = prior_key(config), job.experiment.downstream
     evaluation = evaluate(posterior, dataset, key)
     downstream, doubts = downstream_metrics(posterior, dataset, tasks, key)
     evaluation = replace(evaluation, metrics=evaluation.metrics | downstream)
