@@ -8,6 +8,7 @@ from fl.data.dataset import Dataset
 from fl.errors import InputError
 from fl.inference import Posterior
 from fl.inference.objective import weight_names
+from fl.inference.posterior import resampled
 
 RESAMPLED = 1000
 AXES = {"f": ["probe", "target"], "gram_row": ["probe"]}
@@ -27,9 +28,7 @@ def to_arviz(posterior: Posterior, dataset: Dataset, weights: bool = False) -> A
         raise InputError("this posterior is a single θ, so it has no draws; use a method that samples")
     if np.ptp(posterior.weights) > 0:
         count = max(len(posterior), RESAMPLED)
-        posterior = posterior.select(
-            np.searchsorted(posterior.weights.cumsum(), (np.arange(count) + 0.5) / count)
-        )
+        posterior = posterior.select(resampled(posterior.weights, count))
     model, values = posterior.model, posterior.hyperparameters()
     flat = {hyper.name: values[hyper.name] for hyper in model.learned_hypers().values()}
     for name in weight_names(model):

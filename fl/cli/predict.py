@@ -14,10 +14,11 @@ import fl
 from fl.cli.output import print_json
 from fl.cli.parsing import Shared, parse
 from fl.config.table import ReadingOptions
-from fl.data.table.cells import Cell, counted
+from fl.data.table.cells import Cell
 from fl.data.table.encoding import Encoded
 from fl.data.table.new_rows import read_new_rows
 from fl.data.table.spreadsheet import by_target, to_csv
+from fl.data.table.wording import counted
 from fl.errors import InputError, NumericalError
 
 if TYPE_CHECKING:

@@ -8,7 +8,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from fl.backend import on_all_cores
 from fl.inference.mixing import mixing
 from fl.inference.posterior import Draw
-from fl.models import Hyper
 
 GOOD_RHAT = 1.01
 GOOD_ESS = 400
@@ -19,12 +18,11 @@ def monitor(draw: Draw, key: PRNGKeyArray, probes: Float[Array, "probes dim"]) -
     """One draw's monitors. `f` has an axis of tasks only if there are several."""
     model, middle = draw.model, len(probes) // 2
     f = draw.f(key, probes)
-    hypers = (latent for latent in model.latents().values() if isinstance(latent, Hyper))
     return {
         "log_evidence": draw.log_evidence(),
         "gram_row": model.gram(probes[middle : middle + 1], probes)[0],
         "f": f[:, 0] if f.shape[1] == 1 else f,
-        **{hyper.name: hyper() for hyper in hypers},
+        **{hyper.name: hyper() for hyper in model.learned_hypers().values()},
     }
 
 
@@ -40,6 +38,11 @@ class Diagnosis(NamedTuple):
         return self.rhat <= GOOD_RHAT and self.ess_bulk >= ess
 
 
+def varies(series: np.ndarray) -> np.ndarray | np.bool_:
+    """Over its chains and draws, by more than rounding. A NaN counts as varying."""
+    return np.logical_not(np.ptp(series, axis=(0, 1)) <= 1e-11 * np.abs(series).max(axis=(0, 1)))
+
+
 def diagnose(monitors: dict[str, np.ndarray], tails: bool = True) -> Diagnosis | None:
     """None if there are too few draws to tell. The tail ESS decides nothing, so a check can do without it."""
     names, series = [], []
@@ -47,7 +50,7 @@ def diagnose(monitors: dict[str, np.ndarray], tails: bool = True) -> Diagnosis |
         if values.shape[1] < FEWEST_DRAWS:
             return None
         for column in np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0):
-            if not np.ptp(column) <= 1e-11 * np.abs(column).max():
+            if varies(column):
                 names.append(name)
                 series.append(column)
     if not series:

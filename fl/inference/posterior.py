@@ -85,7 +85,7 @@ def _over_block(
     )
 
 
-def _gram(draw: Draw, x: Array, z: Array) -> Array:
+def draw_gram(draw: Draw, x: Array, z: Array) -> Array:
     return draw.model.gram(x, z)
 
 
@@ -151,12 +151,15 @@ class Posterior:
         """At most `most` draws, by systematic resampling. Equal weights give evenly spaced draws."""
         if len(self) <= most:
             return self
-        picks = np.searchsorted(np.cumsum(self.weights), (np.arange(most) + 0.5) / most)
-        return replace(self.select(picks), weights=np.full(most, 1 / most))
+        return replace(self.select(resampled(self.weights, most)), weights=equal_weights(most))
+
+    def quantiles(self, values: np.ndarray, levels: tuple[float, ...] = (0.025, 0.975)) -> np.ndarray:
+        """Of `values`, whose first axis is the draws."""
+        return np.quantile(values, levels, axis=0, weights=self.weights, method="inverted_cdf")
 
     def gram(self, x: ArrayLike, z: ArrayLike | None = None) -> Float[np.ndarray, "rows points"]:
         """The posterior mean of K_θ(x, z)."""
-        return self.expect(_gram, x, x if z is None else z)
+        return self.expect(draw_gram, x, x if z is None else z)
 
     def gram_moments(self, x: ArrayLike) -> tuple[Float[np.ndarray, "n n"], Float[np.ndarray, "n n"]]:
         """The posterior mean and sd of K_θ(x, x)."""
@@ -202,6 +205,11 @@ class Posterior:
             return results if average else jax.tree.map(lambda values: values[:count], results)
 
         return on_all_cores(run, range(0, len(self), stride))
+
+
+def resampled(weights: Float[np.ndarray, " draws"], count: int) -> np.ndarray:
+    """The draws that systematic resampling picks."""
+    return np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) / count)
 
 
 def equal_weights(draws: int) -> Float[np.ndarray, " draws"]:

@@ -18,6 +18,12 @@ class Prediction:
     noises: Float[np.ndarray, "draws tasks"]
     """The noise sd of each draw."""
 
+    @classmethod
+    def normal(cls, mean: PerPoint, variances: Float[np.ndarray, " points"], noise: float) -> "Prediction":
+        """One component, whose variances the tasks share."""
+        tasks = np.ones((1, mean.shape[1]))
+        return cls(np.ones(1), mean[None], (variances[:, None] * tasks)[None], noise * tasks)
+
     @property
     def mean(self) -> PerPoint:
         return self._average(self.means)

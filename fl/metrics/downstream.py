@@ -9,8 +9,7 @@ from threadpoolctl import threadpool_limits
 from fl.data.dataset import Dataset
 from fl.data.downstream import Downstream, FewShot
 from fl.inference import Posterior, Prediction
-from fl.metrics.evaluation import prior_of
-from fl.metrics.grams import without_rows
+from fl.metrics.evaluation import noise_of, prior_of
 from fl.metrics.limit import prior_mean_kernel
 from fl.metrics.predictive import predict, scores
 from fl.metrics.transfer import Blocks, Points, Rows, few_shot_scores
@@ -27,14 +26,6 @@ SCORES = ("f/error", "y/rmse", "y/log_lik", "y/coverage95")
 def group(task: str, amount: int | float) -> str:
     """The part of a metric's name that says which shift or how many shots. MLflow allows no plus sign."""
     return f"{task}/{str(amount).removesuffix('.0').replace('+', '')}/"
-
-
-def noise_of(posterior: Posterior, dataset: Dataset) -> float:
-    """The noise sd that every frozen kernel is given: the teacher's, or else the one that was learned."""
-    if dataset.truth:
-        return dataset.truth.noise
-    noises = without_rows(posterior).hyperparameters()[posterior.model.noise.name]
-    return float(np.sqrt(posterior.weights @ noises**2))
 
 
 def learned_blocks(posterior: Posterior, x: Rows, at: Points) -> Blocks:

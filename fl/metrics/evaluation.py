@@ -54,14 +54,19 @@ def prior_of(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Poste
     return prior(Problem(posterior.model, *jax.device_put((empty.x, empty.y, dataset.probes))), key)
 
 
-def noise_variance(posterior: Posterior, dataset: Dataset, gram: Gram) -> float:
-    """The σ² that Grams are compared under: the teacher's, or else the posterior's mean."""
+def noise_of(posterior: Posterior, dataset: Dataset) -> float:
+    """The teacher's noise sd, or else the root of the posterior's mean variance."""
     if dataset.truth:
-        return floored_variance(
-            dataset.truth.noise, np.asarray(dataset.truth.kernel(dataset.probes, dataset.probes))
-        )
+        return dataset.truth.noise
     noises = grams.without_rows(posterior).hyperparameters()[posterior.model.noise.name]
-    return floored_variance(float(np.sqrt(posterior.weights @ noises**2)), gram)
+    return float(np.sqrt(posterior.weights @ noises**2))
+
+
+def noise_variance(posterior: Posterior, dataset: Dataset, gram: Gram) -> float:
+    """The σ² that Grams are compared under."""
+    if dataset.truth:
+        gram = np.asarray(dataset.truth.kernel(dataset.probes, dataset.probes))
+    return floored_variance(noise_of(posterior, dataset), gram)
 
 
 def _kernel_findings(

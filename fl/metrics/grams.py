@@ -4,9 +4,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-from fl.inference import Draw, Posterior
+from fl.inference import Posterior
+from fl.inference.posterior import draw_gram
 from fl.metrics.distances import Gram, alignment, centred_alignment, frobenius, gaussian_kl
 from fl.metrics.montecarlo import Batched, batched
 
@@ -53,10 +54,6 @@ def errors(moments: Moments, true: Gram, variance: float) -> dict[str, float]:
     }
 
 
-def _gram(draw: Draw, probes: Array) -> Array:
-    return draw.model.gram(probes, probes)
-
-
 def risks(
     posterior: Posterior, probes: Float[np.ndarray, "probes dim"], true: Gram, variance: float
 ) -> dict[str, float]:
@@ -69,7 +66,7 @@ def risks(
             1 - centred_alignment(k, true),
             gaussian_kl(k, true, variance),
         )
-        for k in kept.each(_gram, probes)
+        for k in kept.each(draw_gram, probes, probes)
     ]
     names = (f"kernel/{name}_risk" for name in ("frobenius", "alignment", "centred_alignment", "kl"))
     return dict(zip(names, (kept.weights @ np.array(losses)).tolist(), strict=True))

@@ -5,7 +5,6 @@ import numpy as np
 from fl.inference import Posterior
 from fl.metrics.distances import ratio
 from fl.metrics.grams import without_rows
-from fl.models import Hyper
 
 
 def _columns(posterior: Posterior) -> dict[str, tuple[str, np.ndarray]]:
@@ -22,7 +21,7 @@ def _variance(values: np.ndarray, weights: np.ndarray) -> float:
 
 
 def hyper_metrics(posterior: Posterior, prior: Posterior) -> dict[str, float]:
-    learned = {latent.name for latent in posterior.model.latents().values() if isinstance(latent, Hyper)}
+    learned = {hyper.name for hyper in posterior.model.learned_hypers().values()}
     before, found = _columns(prior) if learned else {}, {}
     for label, (name, values) in _columns(posterior).items():
         found[f"hyper/{label}"] = float(values[0] + posterior.weights @ (values - values[0]))

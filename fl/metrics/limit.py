@@ -4,7 +4,7 @@ import jax
 
 from fl.kernels import Kernel
 from fl.kernels.network import InfiniteNetwork
-from fl.models import Hyper, Model
+from fl.models import Model
 from fl.models.network import NetworkModel
 
 
@@ -22,7 +22,7 @@ def prior_mean_kernel(model: Model) -> Kernel | None:
     """One layer's units are independent, so at any width their mean kernel is the infinite-width one."""
     if not isinstance(model, NetworkModel) or len(model.network.layers) > 1:
         return None
-    hypers = (latent for latent in model.latents().values() if isinstance(latent, Hyper))
+    hypers = model.learned_hypers().values()
     if not model.network.layers[0].learned or any(hyper is not model.noise for hyper in hypers):
         return None
     return _limit(model)

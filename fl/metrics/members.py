@@ -11,7 +11,6 @@ from fl.models.weighted_sum import Magnitudes, WeightedSum
 
 MOST_LOGGED = 32
 """Beyond this many entries, their shares are kept only as an array."""
-BAND = (0.025, 0.975)
 
 
 def _shares(draw: Draw) -> Array:
@@ -55,7 +54,7 @@ def _describe(draws: Posterior, true: np.ndarray | None) -> tuple[dict[str, floa
         metrics |= {f"share_{entry}": float(share) for entry, share in enumerate(mean)}
     arrays = {"share": mean, "each_share": members}
     if isinstance(model, WeightedSum):
-        arrays["share_band"] = np.quantile(entries, BAND, axis=0, weights=weights, method="inverted_cdf")
+        arrays["share_band"] = draws.quantiles(entries)
     if true is None:
         return metrics, arrays
     metrics |= {"true_share": float(mean @ true)} | _losses("share", entries, weights, true)

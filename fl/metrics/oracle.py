@@ -33,9 +33,7 @@ def _predict(dataset: Dataset, truth: Truth, lower: np.ndarray) -> Prediction:
         explained = solve_triangular(lower, cross, lower=True)
         means.append(explained.T @ white)
         variances.append(np.maximum(prior - (explained**2).sum(0), 0))
-    tasks = np.ones((1, white.shape[1]))
-    variance = np.concatenate(variances)[:, None] * tasks
-    prediction = Prediction(np.ones(1), np.concatenate(means)[None], variance[None], truth.noise * tasks)
+    prediction = Prediction.normal(np.concatenate(means), np.concatenate(variances), float(truth.noise))
     return prediction.rescaled(dataset.y_units.shift, dataset.y_units.scale)
 
 

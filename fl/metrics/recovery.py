@@ -21,7 +21,6 @@ from fl.models.network import NetworkModel
 
 SURVEY_DRAWS = 400
 PROFILE_POINTS = 257
-BAND = (0.025, 0.975)
 PROPERTIES = (
     "kernel/correlation_length",
     "kernel/upcrossings",
@@ -98,8 +97,7 @@ def survey_draws(posterior: Posterior, sites: Sites) -> tuple[Survey, Float[np.n
     if isinstance(model, NetworkModel) and len(model.network.layers) == 1:
         units = unit_frequencies(posterior)
         spectral = None if units is None else density.density_of_units(units, sites.extent)
-    band = np.quantile(each[1], BAND, axis=0, weights=kept.weights, method="inverted_cdf")
-    return Survey(blocks, profile, spectral), band
+    return Survey(blocks, profile, spectral), kept.quantiles(each[1])
 
 
 def describe(

@@ -15,12 +15,10 @@ def torus_oracle(dataset: Dataset, truth: Truth) -> Prediction | None:
     x, y, kernel = dataset.x_train, dataset.y_train, truth.kernel
     if not isinstance(kernel, Torus) or not lattice.is_lattice(x):
         return None
-    (rows, dim), tasks = x.shape, np.ones((1, y.shape[1]))
+    rows, dim = x.shape
     values = y[lattice.order_of(x)].T.reshape(-1, *(lattice.require_side(rows, dim),) * dim)
     modes = scipy.fft.fftn(values, axes=lattice.axes(dim), norm="forward")
     amplitude = float(np.asarray(kernel.variance))
     noise = truth.noise**2 / (rows * amplitude)
     mean, variance = interpolate_many(kernel.smoothness, kernel.tau, modes, dataset.x_test, noise)
-    return Prediction(
-        np.ones(1), mean[None], (amplitude * variance[:, None] * tasks)[None], truth.noise * tasks
-    )
+    return Prediction.normal(mean, amplitude * variance, float(truth.noise))

@@ -63,12 +63,10 @@ class Smoother(NamedTuple):
     noise: float
 
     def predict(self, y: Float[np.ndarray, "rows tasks"]) -> Prediction:
-        tasks = np.ones((1, y.shape[1]))
-        variances = self.variances[:, None] * tasks
-        return Prediction(np.ones(1), (self.weights.T @ y)[None], variances[None], self.noise * tasks)
+        return Prediction.normal(self.weights.T @ y, self.variances, self.noise)
 
 
-def expected_scores(smoother: Smoother, true: Blocks, noise: float) -> dict[str, float]:
+def _expected_scores(smoother: Smoother, true: Blocks, noise: float) -> dict[str, float]:
     """The means over all of a teacher's tasks and their noise.
 
     The residual aᵀy − f is normal, with mean 0 and variance k₀(x, x) − 2aᵀk₀ + aᵀ(K₀ + σ²I)a.
@@ -84,7 +82,7 @@ def expected_scores(smoother: Smoother, true: Blocks, noise: float) -> dict[str,
     }
 
 
-def observed_scores(smoother: Smoother, observed: Observed, rows: np.ndarray) -> dict[str, float]:
+def _observed_scores(smoother: Smoother, observed: Observed, rows: np.ndarray) -> dict[str, float]:
     units = observed.units
     prediction = smoother.predict(observed.pool[rows]).rescaled(units.shift, units.scale)
     y = units.to_user(observed.test)
@@ -103,9 +101,9 @@ def few_shot_scores(
     for rows in task.episodes[:, :shots]:
         smoother = kernel.of_rows(rows).smoother(noise)
         if true is not None:
-            episodes.append(expected_scores(smoother, true.of_rows(rows), noise))
+            episodes.append(_expected_scores(smoother, true.of_rows(rows), noise))
         elif task.observed is not None:
-            episodes.append(observed_scores(smoother, task.observed, rows))
+            episodes.append(_observed_scores(smoother, task.observed, rows))
     means = {name: float(np.mean([each[name] for each in episodes])) for name in episodes[0]}
     means["y/rmse"] = means.pop("y/mse") ** 0.5
     return means

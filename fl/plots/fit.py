@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 from fl.data.dataset import Dataset
 from fl.inference import Posterior, Prediction
+from fl.inference.posterior import equal_weights, resampled
 from fl.metrics.predictive import predict
 from fl.plots.style import BLUE, INK, LINES, NORMAL, ORANGE, label, legend, panels, plain, spaced
 
@@ -36,8 +37,7 @@ def first_tasks(prediction: Prediction, tasks: int, rows: slice = slice(None)) -
     """A prediction small enough for its quantiles to be quick."""
     picks, weights = np.arange(len(prediction.weights)), prediction.weights
     if len(picks) > BAND_DRAWS:
-        picks = np.searchsorted(np.cumsum(weights), (np.arange(BAND_DRAWS) + 0.5) / BAND_DRAWS)
-        weights = np.full(BAND_DRAWS, 1 / BAND_DRAWS)
+        picks, weights = resampled(weights, BAND_DRAWS), equal_weights(BAND_DRAWS)
     means, variances = (values[picks, rows, :tasks] for values in (prediction.means, prediction.variances))
     return Prediction(weights, means, variances, prediction.noises[picks, :tasks])
 

@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from fl.inference import Posterior
+from fl.inference.diagnostics import varies
 from fl.plots.style import NORMAL, PALETTE, label, legend, panels, plain, spaced
 
 MOST_SERIES = 6
@@ -16,9 +17,8 @@ def _series(monitors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     series = {}
     for name, values in monitors.items():
         columns = values.reshape(*values.shape[:2], -1)
-        varies = np.ptp(columns, axis=(0, 1)) > 1e-11 * np.abs(columns).max(axis=(0, 1))
-        if varies.any():
-            columns = columns[..., varies]
+        columns = columns[..., varies(columns)]
+        if columns.size:
             between = columns.mean(1).var(0) / columns.var(axis=(0, 1))
             series[titles.get(name, name)] = columns[..., between.argmax()]
     order = sorted(series, key=lambda name: (name != "log evidence", name not in titles.values()))

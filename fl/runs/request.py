@@ -15,6 +15,7 @@ from fl.runs.signature import Signature
 from fl.runs.tracker import LONGEST_VALUE
 from fl.runs.trees import require_format
 
+HASH = "fl.config_hash"
 BUDGETS = ("inference.draws", "inference.target_ess", "inference.max_draws")
 """A sampler's run can be extended by raising these. MLflow's parameters cannot change, so they are tags."""
 DOWNSTREAM = tuple(name for name in options() if name.startswith("downstream."))
@@ -56,7 +57,7 @@ class Request:
         return {
             **{f"fl.request.{number}": part for number, part in enumerate(parts)},
             "fl.request.parts": str(len(parts)),
-            "fl.config_hash": config_hash(self.config),
+            HASH: config_hash(self.config),
             "fl.data_digest": self.digest,
             **{name: _text(settings[name]) for name in CHANGEABLE if settings[name] is not None},
         }

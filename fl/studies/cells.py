@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import jax
 from filelock import FileLock
+from mlflow.entities import Run
 from threadpoolctl import threadpool_limits
 
 from fl.backend import cache_compilation
 from fl.config.files import settings_of
 from fl.errors import InputError
 from fl.runs import artifacts
-from fl.runs.request import Request
-from fl.runs.store import KIND, LONGEST_NAME, Run, Store
+from fl.runs.request import HASH, Request
+from fl.runs.store import KIND, LONGEST_NAME, Store
 from fl.runs.tracker import FAILURE, Tracker
 from fl.runs.training import run_in_sweep
 from fl.runs.watcher import TRACE
@@ -23,7 +24,6 @@ from fl.studies.design import label
 from fl.studies.results import Record
 from fl.studies.tasks import Task
 
-HASH = "fl.config_hash"
 MOST_SHAPES = 16
 """A worker that has compiled this many shapes forgets them, so that its memory stays bounded."""
 _shapes: set = set()

@@ -19,7 +19,8 @@ from fl.experiment import prepare
 from fl.inference import Problem, fit, prior
 from fl.inference.guards import CAUSE, DOUBTFUL_CONDITION
 from fl.memory import require_memory
-from fl.metrics.downstream import learned_blocks, noise_of
+from fl.metrics.downstream import learned_blocks
+from fl.metrics.evaluation import noise_of
 from fl.models import Model, Offer, Theta
 
 GRAM_DRAWS = 200
@@ -65,8 +66,7 @@ def _fit_all(bayesian: bool, models: Model, support: tuple[Theta, Array], rows: 
             chosen = model.at(member[0])
             means = jax.vmap(lambda y: chosen.predict(x, y, test)[0])(ys)
             evidence = jax.vmap(chosen.covariance(x).log_evidence)(ys) if bayesian else jnp.zeros(len(ys))
-            trace = (chosen.variances(x) + chosen.output_bias).sum()
-            return means, member[1] + evidence, 1 + trace / chosen.noise() ** 2
+            return means, member[1] + evidence, chosen.condition_bound(x)
 
         means, log_joint, condition = jax.lax.map(of_member, support)
         weights = jax.nn.softmax(log_joint, axis=0)

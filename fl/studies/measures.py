@@ -41,13 +41,14 @@ def _prior(config: Config, draws: int) -> dict[str, float]:
     dim, stream = config.data.dim, config.stream("features")
     x = np.outer(PRIOR_POINTS, np.eye(1, dim))
 
-    def moments(model: object) -> tuple[np.ndarray, np.ndarray, int]:
+    def moments(model: object) -> tuple[np.ndarray, np.ndarray]:
         problem = Problem(build_model(model, dim, stream), x, np.zeros((2, 1)), x)  # type: ignore[arg-type]
         sample = prior(problem, key_from(config.stream("sampler")), draws)
-        return *sample.gram_moments(x), len(sample)
+        mean, sd = sample.gram_moments(x)
+        return mean, sd**2 * (len(sample) / (len(sample) - 1) if sample.independent else 1)
 
-    mean, sd, count = moments(config.model)
-    values = {"mean": mean, "variance": sd**2 * (count / (count - 1) if config.model.kind == "bnn" else 1)}
+    mean, variance = moments(config.model)
+    values = {"mean": mean, "variance": variance}
     values["relative_variance"] = values["variance"] / np.outer(np.diagonal(mean), np.diagonal(mean))
     if config.model.kind == "bnn" and config.model.kernel == "rbf" and not config.model.learn:
         values["limit"] = moments(replace(config.model, kind="gp", kernel="network"))[0]

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from fl.errors import InputError
 from fl.studies.design import Design, expand
+from fl.studies.files import Source, locate, read, studies
 from fl.studies.selection import Absent, cases_of, check_chart, rivals_of
-from fl.studies.spec import FULL, Source, Spec, locate, read, studies
+from fl.studies.spec import FULL, Spec
 
 CHECKS: dict[str, Callable] = {"hypotheses": cases_of, "rankings": rivals_of, "figures": check_chart}
 

@@ -1,17 +1,14 @@
-"""A sweep file, read and checked. Nothing here imports JAX, so a misspelling is refused at once."""
+"""The keys of a sweep, checked. Nothing here imports JAX, so a misspelling is refused at once."""
 
-import os
-import tomllib
 from collections.abc import Mapping
 from dataclasses import field, fields, replace
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import Field
 
 from fl.config.fields import Count, Positive, section
-from fl.config.files import included, nearest, own_or_included
+from fl.config.files import nearest
 from fl.errors import InputError
 
 FULL = "full"
@@ -19,7 +16,6 @@ SUMMARY = "study.json"
 """The file in a sweep's own run that `fl report` reads."""
 Table = dict[str, Any]
 Names = str | tuple[str, ...]
-Source = str | os.PathLike | Mapping[str, Any]
 CELL_DEFAULTS: dict[str, Table] = {
     "fit": {},
     "crossed": {"seeds": 8},
@@ -171,7 +167,7 @@ class Spec:
                 return self
             known = ", ".join(dict.fromkeys([FULL, *self.profiles]))
             raise InputError(f"--profile {profile}: the file has no such profile; it has {known}")
-        own = _checked(self.profiles[profile], f"profiles.{profile}.")
+        own = checked(self.profiles[profile], f"profiles.{profile}.")
         changes = {name: getattr(own, name) for name in self.profiles[profile]}
         laid: Table = {
             name: flat(getattr(self, name)) | flat(getattr(own, name)) for name in ("base", "grid")
@@ -191,7 +187,7 @@ def flat(table: Mapping[str, Any], prefix: str = "") -> Table:
     return found
 
 
-def _checked(table: Mapping[str, Any], prefix: str = "") -> Spec:
+def checked(table: Mapping[str, Any], prefix: str = "") -> Spec:
     try:
         return Spec(**table)
     except pydantic.ValidationError as error:
@@ -204,28 +200,3 @@ def _checked(table: Mapping[str, Any], prefix: str = "") -> Spec:
             guess = nearest(parts[-1], (each.name for each in fields(owner)))
             raise InputError(f"a sweep has no key {place}{guess}") from None
         raise InputError(f"{place}: {first['msg'].removeprefix('Value error, ')}") from None
-
-
-def studies() -> dict[str, Path]:
-    return included("sweeps")
-
-
-def locate(file: str | os.PathLike) -> Path:
-    path = own_or_included(file, "sweeps")
-    if not path.exists():
-        guess = nearest(path.stem, studies()) or f"; fl's own studies are {', '.join(studies())}"
-        raise InputError(f"there is no sweep file {file}{guess}")
-    return path if path in studies().values() else path.resolve()
-
-
-def read(source: Source) -> tuple[Spec, str]:
-    """The sweep, and its text if it is a file."""
-    if isinstance(source, Mapping):
-        return _checked(source), ""
-    try:
-        table = tomllib.loads(text := Path(source).read_text("utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read the sweep {source}: {error.strerror}") from error
-    except (tomllib.TOMLDecodeError, UnicodeError) as error:
-        raise InputError(f"in the sweep {source}: {error}") from error
-    return _checked(table), text

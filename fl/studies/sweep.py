@@ -15,9 +15,10 @@ from fl.runs.store import Folder, Store
 from fl.studies.cells import Place, record_failure, run_cell
 from fl.studies.cluster import Queue, Scheduler, connected, dispatch
 from fl.studies.estimate import seconds_left
+from fl.studies.files import Source
 from fl.studies.plan import Plan, plan
 from fl.studies.results import Record
-from fl.studies.spec import FULL, Source
+from fl.studies.spec import FULL
 from fl.studies.study import Study
 from fl.studies.summary import log_summary
 from fl.studies.tasks import Task, tasks_of

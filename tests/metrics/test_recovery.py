@@ -51,7 +51,9 @@ def test_the_correlation_length_is_where_the_correlation_is_exp_minus_a_half(ker
 
 def test_a_propertys_error_is_the_same_for_twice_and_half_the_truth():
     metrics = {
-        who + name: value for name in PROPERTIES for who, value in {"": 6.0, "prior/": 1.5, "true/": 3.0}.items()
+        who + name: value
+        for name in PROPERTIES
+        for who, value in {"": 6.0, "prior/": 1.5, "true/": 3.0}.items()
     }
     assert property_errors(metrics, "") == property_errors(metrics, "prior/")
     assert property_errors(metrics, "")["spectrum/decay_error"] == pytest.approx(np.log(2))

@@ -3,9 +3,10 @@ import re
 import pytest
 
 from fl.errors import InputError
+from fl.studies.files import studies
 from fl.studies.plan import plan
 from fl.studies.selection import entries_of
-from fl.studies.spec import Quantity, studies
+from fl.studies.spec import Quantity
 
 ARMS = {"arms": {"RFF": {"model.kind": "rff"}, "GP": {"model": {"kind": "gp"}}}}
 GRID = ARMS | {"grid": {"data.n_train": [0, 4, 8]}}

@@ -16,7 +16,7 @@ from fl.inference.hmc import Collapsed
 from fl.runs import artifacts
 from fl.runs.store import Store
 from fl.studies import summary
-from fl.studies.spec import studies
+from fl.studies.files import studies
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from fl.data.table.cells import counted, listed, shown
 from fl.data.table.grid import Table
+from fl.data.table.wording import counted, listed, shown
 from fl.errors import InputError
 
 SUMMARY = re.compile(r"((grand|sub)[ -]?)?(totals?|sum|mean|average):?", re.IGNORECASE)

@@ -11,8 +11,9 @@ from jaxtyping import Float
 
 from fl.config.table import ReadingOptions
 from fl.data.table import cells
-from fl.data.table.cells import Cell, label, listed, shown
+from fl.data.table.cells import Cell, label
 from fl.data.table.grid import Table
+from fl.data.table.wording import listed, shown
 from fl.errors import InputError
 from fl.memory import require_memory
 

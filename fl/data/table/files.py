@@ -12,10 +12,11 @@ import numpy as np
 from fl.config.files import BUNDLED
 from fl.config.table import ReadingOptions
 from fl.data.table.bundled import bundled_csv
-from fl.data.table.cells import is_number, listed, shown, tidy
+from fl.data.table.cells import is_number, tidy
 from fl.data.table.grid import Grid, Row, Table
 from fl.data.table.layout import lay_out
 from fl.data.table.text import SAMPLE, read_text
+from fl.data.table.wording import listed, shown
 from fl.errors import InputError
 from fl.memory import require_memory
 

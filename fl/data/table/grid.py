@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from fl.data.table.cells import Cell, listed, shown
+from fl.data.table.cells import Cell
+from fl.data.table.wording import listed, shown
 from fl.errors import InputError
 
 

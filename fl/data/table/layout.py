@@ -4,9 +4,10 @@ import itertools
 from collections import Counter
 
 from fl.config.table import ReadingOptions
-from fl.data.table.cells import NO_NUMBER, Cell, counted, is_number, label, listed, number, resembles_date
+from fl.data.table.cells import NO_NUMBER, Cell, is_number, label, number, resembles_date
 from fl.data.table.grid import Grid, Row, Table, skipping
 from fl.data.table.text import SAMPLE
+from fl.data.table.wording import counted, listed
 from fl.errors import InputError
 
 

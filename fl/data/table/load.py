@@ -8,13 +8,14 @@ from fl.config import Config
 from fl.config.table import TableOptions
 from fl.data.dataset import MAX_PROBES, Dataset, Units
 from fl.data.table import cells
-from fl.data.table.cells import counted, label, shown
+from fl.data.table.cells import label
 from fl.data.table.checks import doubts, refuse_totals
 from fl.data.table.columns import Column, Reader
 from fl.data.table.encoding import Encoded, encode, encode_like
 from fl.data.table.files import read_table, refuse_idle_options
 from fl.data.table.roles import choose, describe, places
 from fl.data.table.splits import NOUNS, ORDERED, held_out
+from fl.data.table.wording import counted, listed, shown
 from fl.errors import InputError
 
 
@@ -48,7 +49,7 @@ def load_table(config: Config) -> Dataset:
     notes += [
         f"Inputs: {', '.join(map(str, columns[: min(len(inputs), 40)]))}"
         + (f" and {len(inputs) - 40} more." if len(inputs) > 40 else "."),
-        f"Target{'s' * (len(names) > 1)}: {cells.listed(names)}.",
+        f"Target{'s' * (len(names) > 1)}: {listed(names)}.",
         f"{counted(len(seen), 'training row')} and {counted(len(unseen), 'test row')} ({how}).",
         *doubts(seen, unseen, features + names),
     ]

@@ -6,12 +6,12 @@ import numpy as np
 
 from fl.config import Config
 from fl.data.dataset import Dataset, Units
-from fl.data.table.cells import shown
 from fl.data.table.columns import Column, Reader
 from fl.data.table.encoding import encode, encode_like
 from fl.data.table.files import read_table
 from fl.data.table.grid import Table
 from fl.data.table.roles import describe_target, places
+from fl.data.table.wording import shown
 from fl.errors import InputError
 
 FLAG = "--downstream.target"

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 
 from fl.config.table import TableOptions
 from fl.data.table import cells
-from fl.data.table.cells import Cell, label, shown
+from fl.data.table.cells import Cell, label
 from fl.data.table.columns import Column, Reader, likeness
 from fl.data.table.grid import Table
+from fl.data.table.wording import listed, shown
 from fl.errors import InputError
 
 MAX_LEVELS = 30
@@ -80,7 +81,7 @@ def describe(reader: Reader, place: int, categorical: bool = False) -> Column:
         raise InputError(f"{table.path} has no usable rows: {shown(name)} has no values; see --data.inputs")
     if _holds_dates(reader, place):
         return Column(name, "date", reader.date_format(place))
-    as_categories = f"--data.categorical {shlex.quote(cells.listed([name]))}"
+    as_categories = f"--data.categorical {shlex.quote(listed([name]))}"
     if _mostly(cells.resembles_number, list(present.values())):
         for row, cell in present.items():
             if reader.number(cell) is None:
@@ -112,7 +113,7 @@ def describe_target(reader: Reader, place: int, flag: str = "--data.target") -> 
     if not _mostly(cells.resembles_number, values):
         raise InputError(
             f"{table.path}: the target {name} holds the likes of {shown(values[-1])}, not numbers; "
-            f"give {flag} one of {cells.listed(map(table.name, table.present))}"
+            f"give {flag} one of {listed(map(table.name, table.present))}"
         )
     return Column(table.name(place))
 
