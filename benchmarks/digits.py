@@ -1,14 +1,10 @@
 """scikit-learn's digits as regression on one-hot targets: a convolutional network, a GP and a dense BNN.
 
-python benchmarks/digits.py FOLDER [NAME…]
+python benchmarks/digits.py STORE [NAME…]
 """
 
 import sys
 from pathlib import Path
-
-import numpy as np
-import pandas as pd
-from sklearn.datasets import load_digits
 
 import fl
 
@@ -28,18 +24,10 @@ MODELS = {
 }
 
 
-def write_table(path: Path) -> None:
-    digits = load_digits()
-    labels = pd.DataFrame(np.eye(10)[digits.target], columns=TARGETS)
-    pd.DataFrame(digits.data / 16, columns=digits.feature_names).join(labels).to_csv(path, index=False)
-
-
 def main(folder: Path, names: list[str]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    write_table(folder / "digits.csv")
     print("| model | misread | RMSE | log-likelihood | CPU s | converged |\n|---|---|---|---|---|---|")
     for name in names or MODELS:
-        result = fl.run(SHARED | MODELS[name] | {"data.file": folder / "digits.csv"}, name=name, store=folder)
+        result = fl.run(SHARED | MODELS[name] | {"data.file": "sklearn:digits"}, name=name, store=folder)
         metrics, rows = result.metrics, result.dataset
         wrong = result.predict(rows.x_test).mean.argmax(1) != rows.y_test.argmax(1)
         print(

@@ -24,7 +24,7 @@ def test_every_training_command_is_a_valid_config():
     assert len(commands) > 20
     for command in commands:
         options, flags = parse_with_settings(Train, shlex.split(command, comments=True), "fl train")
-        build_config((settings_of(ROOT / options.config) if options.config else {}) | flags)
+        build_config((settings_of(options.config) if options.config else {}) | flags)
 
 
 def test_the_manuals_sweep_and_its_hypotheses_are_a_valid_file():

@@ -15,6 +15,8 @@ from fl.studies.spec import CellOptions
 from fl.theory.decompositions import sequential_variance
 
 PRIOR_POINTS = (-0.5, 0.5)
+LEARNED_PARTS = ("oracle", "kernel", "averaging", "cross")
+"""A model differs from the GP with its mean kernel by averaging over kernels, not by lacking capacity."""
 
 
 def _crossed(config: Config, seeds: int) -> tuple[dict[str, float], bool]:
@@ -28,7 +30,8 @@ def _crossed(config: Config, seeds: int) -> tuple[dict[str, float], bool]:
     if weights is not None:
         found["members/effective"] = float(np.mean(1 / (weights**2).sum(-1)))
     else:
-        found |= {f"bias/learned/{part}": value for part, value in design.bias_split(True)._asdict().items()}
+        parts = zip(LEARNED_PARTS, design.bias_split(learned=True), strict=True)
+        found |= {f"bias/learned/{part}": value for part, value in parts}
     if exact_kernels(design.config.model):
         found |= {f"bias/{part}": value for part, value in design.bias_split()._asdict().items()}
     return found, design.fits.converged

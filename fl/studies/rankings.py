@@ -1,5 +1,6 @@
 """Which arm does best, and which of the others are shown to do worse."""
 
+import math
 from dataclasses import dataclass, replace
 
 from fl.studies.results import Results
@@ -20,18 +21,24 @@ class Standing:
 def _standing(ranking: Ranking, results: Results) -> Standing:
     among, sign = ranking.among, 1 if ranking.best == "lowest" else -1
 
+    def badness(verdict: Verdict) -> float:
+        return math.inf if verdict.effect is None else sign * (verdict.effect - ranking.log)
+
     def contrasts(base: object) -> dict[object, Verdict]:
         found = {}
         for level in (level for level in levels if level != base):
             (verdict,) = verdicts((ranking.hypothesis(contrast={among: (level, base)}),), results)
-            if verdict.effect is None:
-                raise Absent(f"{level} has no result")
             found[level] = replace(verdict, case=str(level))
-        return dict(sorted(found.items(), key=lambda pair: sign * (pair[1].effect or 0)))
+        return dict(sorted(found.items(), key=lambda pair: badness(pair[1])))
 
     levels = rivals_of(ranking, results.design, strict=False)
-    leader, verdict = next(iter(contrasts(levels[0]).items()))
-    best = leader if sign * ((verdict.effect or 0) - ranking.log) < 0 else levels[0]
+    means = verdicts((ranking.hypothesis(each=among),), results)
+    first = min(means, key=badness)
+    if first.effect is None:
+        raise Absent("no cell has a result")
+    # A mean leaves out other replicates than a paired contrast does, so the contrasts have the last word.
+    leader, verdict = next(iter(contrasts(first.labels[among]).items()))
+    best = leader if badness(verdict) < 0 else first.labels[among]
     (metric,) = ranking.metrics.values()
     return Standing(ranking.when, metric, str(best), list(contrasts(best).values()))
 

@@ -91,12 +91,12 @@ def entries_of(quantity: Quantity, design: Design, strict: bool = True) -> list[
         if not slices or {*slices} & {*point.slices}
         for title, metric in quantity.metrics.items()
     ]
-    if pick:
-        entries += _picked(entries, pick)
-        contrasted = getattr(quantity, "contrast", {})
-        where = {axis: PICKED for axis in pick if axis not in contrasted} | where
     for axis, wanted in where.items():
         entries = _having(entries, axis, wanted, strict, spare=True)
+    if pick:
+        contrasted = getattr(quantity, "contrast", {})
+        kept = (e for e in entries if all(e.labels[axis] is None or axis in contrasted for axis in pick))
+        entries = [*kept, *_picked(entries, pick)]
     if not entries:
         raise Absent("no cell meets its `where`")
     return entries

@@ -98,16 +98,19 @@ def finding(hypothesis: Hypothesis, effects: Float[np.ndarray, " replicates"]) -
 
 
 def replicates_needed(hypothesis: Hypothesis, effects: Float[np.ndarray, " replicates"]) -> int | None:
-    """The fewest with which the interval clears the range's nearest end four times in five.
+    """The fewest that give a verdict four times in five, if these effects have the true mean and sd.
 
-    It takes the mean and sd of these effects for the true ones. None means more than `MOST_REPLICATES`.
+    None means more than `MOST_REPLICATES`.
     """
-    with np.errstate(invalid="ignore"):
-        ends = np.array(_region(hypothesis)[1:])
-        gap = np.nanmin(np.abs((np.log(ends) if hypothesis.is_ratio else ends) - effects.mean()))
     counts = np.arange(max(len(effects) + 1, FEWEST_REPLICATES), MOST_REPLICATES + 1)
-    reach = stats.t.ppf([[0.975], [POWER]], counts - 1).sum(0) * effects.std(ddof=1) / np.sqrt(counts)
-    return next(iter(counts[reach <= gap].tolist()), None)
+    ends, law = np.array(_region(hypothesis)[1:]), stats.t(counts - 1)
+    with np.errstate(all="ignore"):
+        ends = np.log(np.maximum(ends, 0)) if hypothesis.is_ratio else ends
+        least, most = (ends[:, None] - effects.mean()) * np.sqrt(counts) / effects.std(ddof=1)
+    half = law.ppf(0.975)
+    inside = np.maximum(law.cdf(most - half) - law.cdf(least + half), 0)
+    outside = law.cdf(least - half) + law.sf(most + half)
+    return next(iter(counts[np.maximum(inside, outside) >= POWER].tolist()), None)
 
 
 def _measure(hypothesis: Hypothesis, case: Case) -> str:

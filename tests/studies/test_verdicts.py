@@ -143,7 +143,7 @@ def test_each_replicate_picks_its_own_cell_and_needs_all_the_rivals(errors):
     assert_interval(regret, picked[0] - errors[0, 0])
 
 
-@pytest.mark.parametrize("keys", [{"expect": "above"}, {"expect": "near", "value": 1.9, "margin": 0.9}])
+@pytest.mark.parametrize("keys", [{"expect": "above"}, {"expect": "near", "value": 9, "margin": 8}])
 def test_the_replicates_that_are_said_to_be_needed_decide_four_times_in_five(keys):
     hypothesis = Hypothesis(claim="c", metric="e", log=True, **keys)
     pilot = 0.3 + stats.zscore(np.arange(12.0), ddof=1)
@@ -171,3 +171,21 @@ def test_a_table_has_each_claims_verdict_in_its_row_and_column(errors):
     assert (table.claims, table.columns, [*table.rows]) == (["c", "d"], [*ROWS], ["A", "B"])
     first, second = table.rows["B"][2]
     assert (first["effect"], second) == (pytest.approx(errors[1, 2].mean()), None)
+
+
+def test_an_equivalence_needs_replicates_for_both_of_its_ends():
+    hypothesis = Hypothesis(claim="c", metric="e", expect="near", margin=0.4)
+    count = replicates_needed(hypothesis, stats.zscore(np.arange(12.0), ddof=1))
+    trials = np.random.default_rng(0).normal(size=(4000, count))
+    half = stats.t.ppf(0.975, count - 1) * stats.sem(trials, axis=1)
+    assert np.mean(np.abs(trials.mean(1)) + half < 0.4) == pytest.approx(0.8, abs=0.03)
+
+
+def test_where_narrows_a_picks_rivals_and_a_ranking_shows_a_level_with_no_result(errors):
+    (verdict,) = verdicts_of(
+        errors, pick="data.n_train", by="e", where={"data.n_train": [32, 64], "arm": "A"}
+    )
+    assert_interval(verdict, errors[0, 1:3].max(0))
+    errors[:, 0] = np.nan
+    (standing,) = standings((Ranking(when="w", metric="e", among="data.n_train"),), results_of(errors))
+    assert (standing.best, standing.others[-1].case, standing.others[-1].effect) == ("512", "8", None)
