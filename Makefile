@@ -7,9 +7,12 @@ WORKERS ?= 2
 # A file's tests share compiled programs, so each file stays on one worker.
 PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadfile
 
-STORE ?= .
-STUDIES := kernel-recovery mixtures model-average double-descent prior-kernel mismatch learning-curves \
-	identifiability eb-vs-kf
+STORE ?= findings-store
+STUDIES := headlines recovery-rates bnn-bias architecture mkl-vs-bnn nonstationary approximate-posteriors \
+	model-selection downstream real-data kernel-recovery mixtures model-average double-descent prior-kernel \
+	mismatch learning-curves identifiability eb-vs-kf
+# The studies to run again. The others keep the results in docs/findings/.
+REDO ?= $(STUDIES)
 
 .PHONY: run test test-slow lint findings install
 
@@ -28,8 +31,8 @@ lint: $(READY)
 	$(BIN)/mypy
 
 findings: $(READY)
-	for study in $(STUDIES); do $(BIN)/fl sweep $$study --store "$(STORE)" || exit; done
-	$(BIN)/fl report $(STUDIES) --profile full --store "$(STORE)" --output docs/findings.md
+	for study in $(REDO); do $(BIN)/fl sweep $$study --store "$(STORE)" || exit; done
+	$(BIN)/fl report $(STUDIES) --store "$(STORE)" --output docs/findings.md
 
 install: $(READY)
 
