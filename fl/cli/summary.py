@@ -70,19 +70,24 @@ def _downstream(metrics: dict[str, float]) -> list[str]:
     return [textwrap.indent(table([["held-out log-likelihood", *columns], *rows]), "  ")]
 
 
-def _details(metrics: dict[str, float], learned: tuple[str, ...], inputs: tuple[str, ...]) -> list[str]:
-    lines = []
-    if values := [
-        f"{name} {_number(metrics[key])}" for name in learned if (key := f"hyper/{name}") in metrics
-    ]:
-        lines.append(f"Learned, in the model's units: {', '.join(values)}.")
-    keys = [f"hyper/lengthscale_{number}" for number in range(len(inputs))]
-    if all(key in metrics for key in keys):
-        ranked = sorted(zip(map(metrics.__getitem__, keys), inputs, strict=True))
+def _learned(metrics: dict[str, float], learned: tuple[str, ...], inputs: tuple[str, ...]) -> list[str]:
+    """An expression's hyperparameters are named like `term_2.variance`."""
+    hypers = {key.removeprefix("hyper/"): value for key, value in metrics.items() if key.startswith("hyper/")}
+    values = [f"{key} {_number(value)}" for key, value in hypers.items() if key.split(".")[-1] in learned]
+    lines = [_wrapped(f"Learned, in the model's units: {', '.join(values)}.")] * bool(values)
+    for owner in (key.removesuffix("lengthscale_0") for key in hypers if key.endswith("lengthscale_0")):
+        keys = [f"{owner}lengthscale_{number}" for number in range(len(inputs))]
+        if {*keys} != {key for key in hypers if re.fullmatch(rf"{owner}lengthscale_\d+", key)}:
+            continue  # A deep kernel's belong to its embedding.
+        ranked = sorted(zip(map(hypers.__getitem__, keys), inputs, strict=True))
         shown = ", ".join(f"{name} {_number(value)}" for value, name in ranked[:MOST_INPUTS])
-        lines.append(
-            _wrapped(f"Lengthscales, shortest first: {shown}{', …' if ranked[MOST_INPUTS:] else '.'}")
-        )
+        title = f"Lengthscales of {owner[:-1]}" if owner else "Lengthscales"
+        lines.append(_wrapped(f"{title}, shortest first: {shown}{', …' if ranked[MOST_INPUTS:] else '.'}"))
+    return lines
+
+
+def _details(metrics: dict[str, float], learned: tuple[str, ...], inputs: tuple[str, ...]) -> list[str]:
+    lines = _learned(metrics, learned, inputs)
     if "mcmc/rhat_max" in metrics and "mcmc/ess_min" in metrics:
         lines.append(
             f"R-hat {metrics['mcmc/rhat_max']:.3f}, ESS {metrics['mcmc/ess_min']:.0f} "

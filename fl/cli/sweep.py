@@ -31,7 +31,7 @@ class Sweep(Shared):
     profile: Annotated[str, tyro.conf.arg(metavar="NAME")] = FULL
     """One of the file's profiles, such as quick."""
     workers: Number = None
-    """Processes in a local cluster: one per core unless given. With 0, cells run in this process."""
+    """Processes in a local cluster: one per core and 2 GB, or one with a GPU. With 0, cells run in this one."""
     scheduler: Annotated[str | None, tyro.conf.arg(metavar="ADDRESS", help_behavior_hint="")] = None
     """Run on an existing Dask cluster."""
     seed: Number = None
@@ -71,6 +71,7 @@ def _outcome(study: "Study") -> tuple[dict[str, Any], str]:
     ]
     for earlier, verdict in zip([{}, *verdicts], verdicts, strict=False):
         lines += ["", verdict["claim"]] * (verdict["claim"] != earlier.get("claim"))
+        lines += [f"  ({verdict['measure']})"] * (verdict["measure"] != earlier.get("measure"))
         lines.append("  " + verdict_line(verdict))
     lines += ["", f"Tables and figures: {study.artifacts}", "`fl report` puts them on one page."]
     own = {

@@ -42,7 +42,7 @@ class NetworkOptions:
 @section
 class HyperOptions:
     lengthscale: Positive | None = None
-    """0.5 unless given; in standardised units where the data are standardised, like the next three."""
+    """0.5 unless given, or 1 in a cnn or module. It and the next three are in any standardised units."""
     variance: Positive | None = None
     """Prior variance of f; 1 unless given."""
     noise: NonNegative | None = None

@@ -14,7 +14,7 @@ class OptimiserOptions:
     learning_rate: Positive | None = None
     """Peak step size of Adam (for `vi` and minibatches), or of `sgld` and `sghmc`."""
     batch_size: Count | None = None
-    """Rows in a minibatch. Unset, `sgld` and `sghmc` take 128, and `map`, `ensemble` and `vi` all."""
+    """Rows in a minibatch. Unset, `sgld` and `sghmc` take 128, `kernel-flow` 256, and the others all."""
     block_size: Annotated[int, Field(ge=8)] | None = None
     """On more rows than this, `empirical-bayes` maximises the summed evidence of blocks of at most so many
     neighbouring rows. Predictions still use all rows together."""

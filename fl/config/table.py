@@ -46,7 +46,7 @@ class SplitOptions:
 @section
 class ColumnOptions:
     file: str | None = None
-    """A table to fit, instead of a teacher: delimited text, xlsx, Parquet or NPZ."""
+    """A table to fit, instead of a teacher: delimited text, xlsx, Parquet or NPZ; or sklearn:diabetes."""
     test_file: str | None = None
     """A table of test rows. Without one, a seeded tenth of the file is held out."""
     target: tuple[str, ...] = ()
