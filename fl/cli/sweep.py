@@ -31,7 +31,7 @@ class Sweep(Shared):
     profile: Annotated[str, tyro.conf.arg(metavar="NAME")] = FULL
     """One of the file's profiles, such as quick."""
     workers: Number = None
-    """Processes in a local cluster: one per core and 2 GB, or one with a GPU. With 0, cells run in this one."""
+    """Processes in a local cluster: one per core and 2 GB, or one with a GPU. With 0, none is started."""
     scheduler: Annotated[str | None, tyro.conf.arg(metavar="ADDRESS", help_behavior_hint="")] = None
     """Run on an existing Dask cluster."""
     seed: Number = None

@@ -22,7 +22,7 @@ class Train(Shared):
     """Fit a model to a teacher's data or to a table, and log the run to MLflow."""
 
     config: Annotated[str | None, tyro.conf.arg(metavar="FILE.toml", help_behavior_hint="")] = None
-    """Read options from a file, such as a run's config.toml, or a recipe such as table-gp. Flags override it."""
+    """Read options from a file, such as a run's config.toml, or the recipe table-gp. Flags override it."""
     name: Annotated[str | None, tyro.conf.arg(metavar="NAME", help_behavior_hint="")] = None
     """A name to find the run by."""
     resume: Annotated[str | None, tyro.conf.arg(metavar="RUN", help_behavior_hint="")] = None
