@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import jax
 from filelock import FileLock
-from mlflow.entities import Run
 from threadpoolctl import threadpool_limits
 
 from fl.backend import cache_compilation
@@ -15,7 +14,7 @@ from fl.config.files import settings_of
 from fl.errors import InputError
 from fl.runs import artifacts
 from fl.runs.request import HASH, Request
-from fl.runs.store import KIND, LONGEST_NAME, Store
+from fl.runs.store import KIND, LONGEST_NAME, Run, Store  # Through fl.runs, which turns telemetry off.
 from fl.runs.tracker import FAILURE, Tracker
 from fl.runs.training import run_in_sweep
 from fl.runs.watcher import TRACE
