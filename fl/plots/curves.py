@@ -47,7 +47,7 @@ def _x_scale(ax: Axes, values: list[Any], numeric: bool) -> None:
             log_axis(ax.xaxis)
     if not numeric:
         slanted: dict = (
-            {"rotation": 30, "ha": "right"} if sum(len(str(value)) for value in values) > 28 else {}
+            {"rotation": 30, "ha": "right"} if sum(len(str(value)) for value in values) > 24 else {}
         )
         ax.set_xticks(range(len(values)), [plain(str(value), 24) for value in values], **slanted)
         ax.set_xlim(-0.5, len(values) - 0.5)
