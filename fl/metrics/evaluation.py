@@ -21,6 +21,10 @@ from fl.metrics.predicted import predicted_error
 from fl.metrics.predictive import has_density, predict, scores
 from fl.metrics.recovery import Sites, describe, property_errors, survey_draws, survey_kernel
 from fl.metrics.units import unit_arrays
+from fl.models import FeatureModel
+
+PRIOR_WORK, FEWEST_PRIOR_DRAWS = 2 * 10**9, 100
+"""The prior's prediction is only a baseline, so it computes about this many numbers at most."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,13 @@ class _Findings:
 def prior_of(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Posterior:
     empty = grams.without_rows(posterior)
     return prior(Problem(posterior.model, *jax.device_put((empty.x, empty.y, dataset.probes))), key)
+
+
+def _prior_scores(before: Posterior, dataset: Dataset) -> dict[str, float]:
+    if before.independent and isinstance(before.model, FeatureModel):
+        affordable = PRIOR_WORK // before.model.working_floats(len(dataset.x_test))
+        before = before.thin(max(affordable, FEWEST_PRIOR_DRAWS))
+    return scores(predict(before, dataset, dataset.x_test), dataset)
 
 
 def noise_of(posterior: Posterior, dataset: Dataset) -> float:
@@ -117,7 +128,7 @@ def _evaluate(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Eval
         "", scores(prediction, dataset) | hyper_metrics(posterior, before), unit_arrays(posterior, before)
     )
     found.add("", *_kernel_findings(posterior, moments, None, dataset, true, variance))
-    found.add("prior/", scores(predict(before, dataset, dataset.x_test), dataset))
+    found.add("prior/", _prior_scores(before, dataset))
     found.add("prior/", *_kernel_findings(before, prior_moments, limit, dataset, true, variance))
     found.add("", _changes(found.metrics, moments.mean, prior_moments.mean, variance))
     found.add("", *member_metrics(posterior, before, dataset))

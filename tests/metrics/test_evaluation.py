@@ -15,7 +15,7 @@ from fl.config import Config, DataConfig, ModelConfig, resolve_model
 from fl.data.dataset import Dataset, Truth, Units
 from fl.inference import Posterior
 from fl.kernels import Matern32
-from fl.metrics import evaluate, oracle
+from fl.metrics import evaluate, evaluation, oracle
 from fl.metrics.distances import alignment, centred_alignment, frobenius, gaussian_kl
 from fl.metrics.limit import prior_mean_kernel
 from fl.models import build_model
@@ -70,8 +70,8 @@ def assert_holds(metrics, expected, prefix="", rel=1e-7):
     assert {name: metrics[prefix + name] for name in expected} == pytest.approx(expected, rel=rel, abs=1e-10)
 
 
-def assert_finite(evaluation):
-    for values in (evaluation.metrics | evaluation.gram | evaluation.arrays).values():
+def assert_finite(found):
+    for values in (found.metrics | found.gram | found.arrays).values():
         assert np.isfinite(values).all()
 
 
@@ -108,6 +108,15 @@ def test_weighted_draws_predict_as_a_mixture():
         means.append(test @ covariance @ train.T @ DATA.y_train / NOISE**2)
         variances.append(np.diagonal(test @ covariance @ test.T)[:, None])
     assert_holds(network()[1].metrics, mixture_scores(DATA, WEIGHTS, means, variances))
+
+
+@pytest.mark.parametrize("work, draws", [(evaluation.PRIOR_WORK, 1000), (1, 100)])
+def test_a_costly_prior_predicts_from_fewer_draws(monkeypatch, work, draws):
+    monkeypatch.setattr(evaluation, "PRIOR_WORK", work)
+    posterior = network()[0]
+    (units,) = evaluation.prior_of(posterior, DATA, KEY).thin(draws).theta.values()
+    variance = np.mean([(features(each, DATA.x_test) ** 2).sum(1) for each in units])
+    assert_holds(evaluate(posterior, DATA, KEY).metrics, {"f/variance": variance}, "prior/")
 
 
 def test_error_is_of_the_mean_gram_and_risk_is_of_each_draw():
