@@ -12,6 +12,8 @@ from fl.config.files import nearest
 from fl.errors import InputError
 
 FULL = "full"
+FEWEST_REPLICATES = 10
+"""With fewer, a hypothesis gets no verdict."""
 SUMMARY = "study.json"
 """The file in a sweep's own run that `fl report` reads."""
 Table = dict[str, Any]

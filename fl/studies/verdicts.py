@@ -11,9 +11,8 @@ from fl.config.files import nearest
 from fl.studies.design import METRIC, described
 from fl.studies.results import Results
 from fl.studies.selection import Absent, Case, cases_of
-from fl.studies.spec import Hypothesis, several
+from fl.studies.spec import FEWEST_REPLICATES, Hypothesis, several
 
-FEWEST_REPLICATES = 10
 MOST_REPLICATES = 10_000
 POWER = 0.8
 Outcome = Literal["supported", "refuted", "undecided"]

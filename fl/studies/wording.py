@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from fl.studies.spec import FEWEST_REPLICATES
+
 
 def duration(seconds: float) -> str:
     if seconds < 100:
@@ -36,13 +38,20 @@ def anchor(heading: str) -> str:
     return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
 
 
+def _without_them(only: Mapping[str, Any]) -> str:
+    count = only["replicates"]
+    if count < 2:
+        return f"the one replicate without any gives {interval(only)}" if count else "every replicate has one"
+    outcome = only["verdict"] if count >= FEWEST_REPLICATES else "too few for a verdict"
+    return f"the {count} replicates without any give {interval(only)}, {outcome}"
+
+
 def caveats(verdict: Mapping[str, Any]) -> str:
-    found, only = [], verdict["converged_only"]
+    found = []
     if verdict["missing"]:
         found.append(f"{verdict['missing']} of {verdict['cells']} cells give no number.")
     if verdict["unconverged"]:
-        rest = f"the {only['replicates']} replicates without any give {interval(only)}, {only['verdict']}"
-        rest = rest if only["replicates"] else "every replicate has one"
+        rest = _without_them(verdict["converged_only"])
         found.append(f"{verdict['unconverged']} of {verdict['cells']} cells are unconverged; {rest}.")
     return " ".join(filter(None, [*found, verdict["note"]]))
 

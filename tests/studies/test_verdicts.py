@@ -13,6 +13,7 @@ from fl.studies.rankings import standings
 from fl.studies.results import Record, Results
 from fl.studies.spec import Chart, Hypothesis, Ranking
 from fl.studies.verdicts import finding, replicates_needed, verdicts
+from fl.studies.wording import caveats
 
 ROWS = np.array([8, 32, 64, 512])
 SEEDS = 12
@@ -94,6 +95,7 @@ def test_unconverged_cells_count_and_failed_ones_cost_their_replicate(errors):
     assert_interval(verdict, np.delete(effects, 5), np.exp)
     assert_interval(verdict.converged_only, np.delete(effects, [2, 5, 9]), np.exp)
     assert (verdict.converged_only.replicates, verdict.converged_only.verdict) == (9, "undecided")
+    assert caveats(asdict(verdict)).endswith("too few for a verdict.")
 
 
 def test_an_unchanged_metric_refutes_a_direction_and_a_misspelt_one_is_named(errors):
