@@ -22,7 +22,7 @@ from fl.errors import InputError
 from fl.gaussian import Scalar
 from fl.kernels import Kernel
 from fl.memory import require_memory
-from fl.models.base import FeatureModel, Inputs, Model, Offer, Points
+from fl.models.base import FeatureModel, Inputs, Model, Offer, Points, Theta
 from fl.models.latent import Frozen, Hyper, Latent, hyper
 from fl.models.laws import Categorical, Law, Shape
 from fl.models.members import Combination, Dictionary, member_key, option, unit_config
@@ -113,6 +113,22 @@ class Average(Combination):
 
     def hyperparameters(self) -> dict[str, Array]:
         return super().hyperparameters() | {"lengthscale": self.chosen_lengthscale()}
+
+    def leap(self, key: PRNGKeyArray) -> Theta:
+        """Any member, with a long step in l.
+
+        Each family fits the data at a lengthscale of its own, so on much data neither can change alone.
+        """
+        if not self.lengthscale.learned:
+            return {}
+        member, step, scale = jax.random.split(key, 3)
+        reach = jnp.exp(jax.random.uniform(scale, minval=-1.5, maxval=0.5))
+        return {
+            self.name_of(self.choice): jax.random.randint(
+                member, (), 0, self.count(), self.choice.value.dtype
+            ),
+            self.name_of(self.lengthscale): self.lengthscale.value + reach * jax.random.normal(step),
+        }
 
     def offers(self) -> set[Offer]:
         return super().offers() - (set() if self.bayesian else {Offer.BAYESIAN})

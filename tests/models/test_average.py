@@ -1,5 +1,7 @@
 """The model average against an enumeration in dense NumPy."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +14,8 @@ from fl.config import Config, DataConfig, InferenceConfig, ModelConfig
 from fl.errors import InputError
 from fl.experiment import prepare
 from fl.inference import fit, prior
+from fl.inference.moves import Target
+from fl.inference.moves.leaps import leap
 from fl.metrics.members import member_metrics
 from fl.plots.members import member_figures
 
@@ -127,6 +131,34 @@ def test_gibbs_steps_with_a_learned_lengthscale_match_quadrature():
     expected = joint.sum(1) / joint.sum()
     error = np.sqrt(expected * (1 - expected) / posterior.metrics["mcmc/ess_min"])
     assert (np.abs(np.bincount(posterior.theta["choice"]) / len(posterior) - expected) < 4 * error).all()
+
+
+def test_leaps_cross_between_families_that_want_different_lengthscales():
+    """The data leave both families likely, at lengthscales that are too far apart for a Gibbs step."""
+    x, u, tasks = np.linspace(0, 1, 5)[:, None], np.linspace(-2, 2, 201), 100
+    covariances = np.array(
+        [[k(0.5 * np.exp(v))(x) + 0.09 * np.eye(5) for v in u] for k in (RBF, partial(Matern, nu=0.5))]
+    )
+    # Targets whose sample covariance lies between the two families' fits.
+    between = 0.75 * covariances[0, 100] + 0.25 * covariances[1, 100]
+    y = np.linalg.cholesky(tasks * between) @ np.eye(5, tasks)
+    log_joint = [[stats.multivariate_normal(cov=c).logpdf(y.T).sum() for c in row] for row in covariances]
+    joint = softmax(log_joint + stats.norm.logpdf(u))
+    assert joint.sum(1).min() > 0.1 and np.minimum(*joint).sum() < 1e-6
+
+    options = {"kernels": ("rbf", "matern12"), "lengthscale_ratios": (1,), "learn": ("lengthscale",)}
+    target, chains = Target(model_of(kind="average", member="gp", **options), *jax.device_put((x, y))), 500
+
+    def chain(key):
+        start = {"choice": np.int64(0), "choice/lengthscale": u[joint[0].argmax()]}
+        return jax.lax.fori_loop(
+            0, 60, lambda i, theta: leap(jax.random.fold_in(key, i), target, theta), start
+        )
+
+    ends = jax.device_get(jax.jit(jax.vmap(chain))(jax.random.split(jax.random.key(0), chains)))
+    assert stats.binomtest(int(ends["choice"].sum()), chains, joint[1].sum()).pvalue > 1e-4
+    cdf = np.cumsum(joint.sum(0)) - joint.sum(0) / 2
+    assert stats.kstest(ends["choice/lengthscale"], lambda v: np.interp(v, u, cdf)).pvalue > 1e-4
 
 
 def test_metrics_sum_over_copies_and_find_the_teacher():
