@@ -12,15 +12,14 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 fl.backend.cache_compilation()
 
 
-@pytest.fixture(scope="module")
-def unoptimised():
-    """For problems so small that compiling is all their cost."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
-        yield
-    jax.config.update("jax_disable_most_optimizations", False)
-    jax.clear_caches()
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Compiling is nearly all that a small problem costs, so XLA optimises only the tests marked for it."""
+    optimised = any(item.get_closest_marker(name) for name in ("optimised", "slow"))
+    if optimised and jax.config.values["jax_disable_most_optimizations"]:
+        jax.clear_caches()
+    jax.config.update("jax_disable_most_optimizations", not optimised)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(not optimised)
 
 
 @pytest.fixture(scope="session")

@@ -15,8 +15,6 @@ from fl.config.names import MethodName, ModelKind
 from fl.experiment import prepare
 from fl.inference import fit, method_class
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 PAGE = (Path(__file__).parents[1] / "docs" / "methods.md").read_text()
 HEADER, _, *ROWS = (
     re.findall(r"[\w-]+", line) for line in re.search(r"(^\|.*\n)+", PAGE, re.M)[0].splitlines()

@@ -19,8 +19,6 @@ from fl.inference import fit, method_class
 from fl.metrics.downstream import downstream_metrics
 from fl.runs.store import Store
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 KEY = jax.random.key(0)
 TEACHER = {"data.teacher": "matern32", "data.n_train": 12, "data.n_test": 16, "data.noise": 0.2}
 GP = {"model.kind": "gp", "model.lengthscale": 0.9}

@@ -22,6 +22,8 @@ from fl.models import build_model
 redraws = importlib.import_module("fl.inference.moves.redraws")
 swaps = importlib.import_module("fl.inference.moves.swaps")
 
+pytestmark = pytest.mark.optimised
+
 REPLICATES = 4000
 LIMIT = 4.0  # Some fifty statistics are tested, so a correct sampler passes all with probability 0.997.
 LAYER = "network/layers/0"

@@ -11,8 +11,6 @@ from fl.inference import chains, fit, loop, run_method
 from fl.inference.diagnostics import diagnose
 from fl.inference.together import fit_together
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 
 def method(model=None, rows=9, **inference):
     options = {"chains": 2, "warmup": 12, "draws": 12} | inference

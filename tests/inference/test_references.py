@@ -15,6 +15,8 @@ from fl.config import Config, InferenceConfig, ModelConfig, Prior
 from fl.experiment import prepare
 from fl.inference import fit
 
+pytestmark = pytest.mark.optimised
+
 REFERENCE = Path(__file__).parents[1] / "reference"
 LIMIT = 4.0
 

@@ -13,8 +13,6 @@ from fl.errors import InputError
 from fl.models import Hyper, Model, Offer, build_model
 from fl.models.latent import hyper
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 rng = np.random.default_rng(0)
 X, Y, AT = (jnp.asarray(rng.normal(size=shape)) for shape in [(7, 2), (7, 3), (4, 2)])
 

@@ -11,8 +11,6 @@ from fl.inference import Progress
 from fl.runs import FORMAT
 from fl.runs.checkpoints import Cost, restore, save
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 
 class State(NamedTuple):
     weights: Any

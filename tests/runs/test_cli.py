@@ -12,8 +12,6 @@ from fl.cli.parsing import parse_with_settings
 from fl.cli.train import Train
 from fl.config.files import build_config, flag, options
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 ROOT = Path(__file__).parents[2]
 SMALL = ["--model.kind", "rff", "--model.width", "4", "--data.n-train", "9", "--data.n-test", "5"]
 

@@ -11,8 +11,6 @@ from fl.cli import main
 from fl.inference.map import Map
 from fl.runs.store import Store
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 SIZES = {"data.n_train": 9, "data.n_test": 5}
 FITTED = SIZES | {"inference.method": "map", "inference.starts": 1, "inference.steps": 40}
 

@@ -26,8 +26,6 @@ from fl.runs import FORMAT, checkpoints, stored
 from fl.runs.store import Store
 from fl.runs.tracker import Tracker
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 ROOT = Path(__file__).parents[2]
 SIGNAL_ON_OPENING = """
 import os, re, sys

@@ -21,8 +21,6 @@ from fl.studies import cluster, summary
 from fl.studies.cluster import Queue, connected
 from fl.studies.tasks import Task
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 ROOT = Path(__file__).parents[2]
 HOST = "127.0.0.1"
 CELLS = 12

@@ -18,8 +18,6 @@ from fl.runs.store import Store
 from fl.studies import summary
 from fl.studies.files import studies
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 BASE = {"model.kind": "rff", "model.width": 4, "data.n_train": 9, "data.n_test": 5}
 FILE = """
 title = "<script>alert(1)</script> | [a](b)"

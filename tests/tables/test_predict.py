@@ -11,8 +11,6 @@ from sklearn.gaussian_process.kernels import RBF
 import fl
 from fl.cli import main
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 NOISE = 0.2
 GP = {
     "model.kind": "gp",

@@ -15,8 +15,6 @@ from sklearn.utils.estimator_checks import estimator_checks_generator
 from fl.errors import InputError
 from fl.sklearn import Regressor
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 RNG = np.random.default_rng(0)
 X = RNG.normal([10, -3], [5, 0.1], (18, 2))
 Y = 1e3 * np.column_stack([np.sin(X[:, 0] / 4), X[:, 1]]) + RNG.normal(0, 50, (18, 2))

@@ -52,7 +52,6 @@ def test_the_oracle_and_the_limit_are_exact_gps(design):
     np.testing.assert_allclose(design.limit.means[1, 2, 0, :, 0], joint @ means / joint.sum(), atol=1e-9)
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_a_model_that_learns_is_fitted_to_each_set_of_rows():
     model = ModelConfig(kind="gp", lengthscale=1.5, learn=("lengthscale",))
     config = Config(model=model, data=DATA, inference=InferenceConfig(method="empirical-bayes", starts=1))
