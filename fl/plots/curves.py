@@ -60,6 +60,7 @@ def _panel(ax: Axes, table: pd.DataFrame, x: str, lines: Sequence[str], styles: 
     values = [value for (value,) in _levels(table, [x])]
     numeric = all(isinstance(value, int | float) and not isinstance(value, bool) for value in values)
     levels = _levels(table, lines)
+    ringed: list[tuple[float, float]] = []
     for number, level in enumerate(levels):
         line = _at(table, lines, level)
         line = line.sort_values(x) if numeric else line
@@ -74,9 +75,10 @@ def _panel(ax: Axes, table: pd.DataFrame, x: str, lines: Sequence[str], styles: 
             ax.fill_between(at, low, high, color=style["color"], alpha=0.14, linewidth=0)
         else:
             ax.vlines(at, low, high, color=style["color"], linewidth=1.2)
-        if doubtful.any():
-            ring: dict = {"s": 70, "facecolors": "none", "edgecolors": INK, "linewidths": 0.7, "zorder": 5}
-            ax.scatter(at[doubtful > 0], mean[doubtful > 0], **ring, label="has unconverged cells")
+        ringed += zip(at[doubtful > 0], mean[doubtful > 0], strict=True)
+    if ringed:
+        ring: dict = {"s": 70, "facecolors": "none", "edgecolors": INK, "linewidths": 0.7, "zorder": 5}
+        ax.scatter(*np.transpose(ringed), **ring, label="has unconverged cells")
     _x_scale(ax, values, numeric)
     if log:
         ax.set_yscale("log")
