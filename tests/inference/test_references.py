@@ -54,7 +54,8 @@ def sample_and_check(case, **inference):
 
 
 @pytest.mark.parametrize(
-    "case", [pytest.param("tiny", marks=pytest.mark.slow), "wide-long", "wide-short", "narrow"]
+    "case",
+    ["wide-long", "wide-short", *(pytest.param(case, marks=pytest.mark.slow) for case in ("tiny", "narrow"))],
 )
 def test_reference_posterior(case):
     posterior = sample_and_check(case, warmup=150, draws=500, rungs=1)

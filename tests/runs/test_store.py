@@ -34,6 +34,7 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_two_first_runs_succeed_even_after_a_creator_was_killed(tmp_path):
     killed = subprocess.run([sys.executable, "-c", KILL_WHILE_MIGRATING, tmp_path], cwd=ROOT)
     assert killed.returncode == -signal.SIGKILL

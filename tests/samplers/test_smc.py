@@ -61,6 +61,7 @@ def test_a_gp_matches_quadrature(build):
     assert posterior.converged
 
 
+@pytest.mark.slow
 def test_a_network_matches_importance_sampling(build, reference):
     model, data, expected = reference("tiny")
     method = build(model, data, method="smc", chains=16, particles=50)

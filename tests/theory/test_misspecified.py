@@ -20,6 +20,7 @@ def test_losses_equal_dense_algebra():
     assert found.kernel_flow.item() == pytest.approx(1 - half / whole)
 
 
+@pytest.mark.slow
 def test_a_wrong_coefficient_spreads_empirical_bayes_but_not_kernel_flow():
     (bayes, flow), (wrong_bayes, wrong_flow) = (
         variable_coefficient(np.random.default_rng(0), 100, known=known, mesh=MESH).estimates()
@@ -31,6 +32,7 @@ def test_a_wrong_coefficient_spreads_empirical_bayes_but_not_kernel_flow():
     assert np.median(wrong_flow) == pytest.approx(np.median(flow), abs=0.05)
 
 
+@pytest.mark.slow
 def test_only_kernel_flow_finds_the_jump_under_a_wrong_source():
     def medians(smoothness):
         curves = jump_position(np.random.default_rng(0), 20, source_smoothness=smoothness, mesh=MESH)
