@@ -14,7 +14,7 @@ from fl.models import FeatureModel
 STUCK_RHAT = 1.1
 """Chains that disagree this much over the second half of warm-up warm up again."""
 SLOW_ESS = 0.15
-"""Below this ESS per draw, trajectories and redraws are multiplied by `MORE_EFFORT`."""
+"""Below this ESS per draw, trajectories and redraws are multiplied by `MORE_EFFORT`, and then tempered."""
 MORE_EFFORT = 5
 MOST_WORK = 1.2e9
 """The most that warm-up will raise one iteration of one chain to: about a quarter of a second on a core."""
@@ -43,13 +43,15 @@ def _work(target: Target, spending: Spending) -> float:
 
 def raised(target: Target, now: Spending, asked: Spending, diagnosis: Diagnosis, draws: int) -> Spending:
     """What to spend next, given the diagnosis of this many draws. Only what was `asked` as 0 may change."""
-    stuck = diagnosis.rhat > STUCK_RHAT
+    stuck, slow = diagnosis.rhat > STUCK_RHAT, diagnosis.ess_bulk < SLOW_ESS * draws
     longer = now._replace(effort=MORE_EFFORT)
     may_lengthen = not asked.effort and now.effort == 1 and swaps_do_the_travelling(target)
-    if may_lengthen and (stuck or diagnosis.ess_bulk < SLOW_ESS * draws):
+    if may_lengthen and (stuck or slow):
         # Rungs that the user chose are not held against the budget.
         return longer if _work(target, longer._replace(rungs=1)) <= MOST_WORK else now
-    if stuck and not asked.rungs and now.rungs == 1 and 0 < target.y.size <= MOST_TO_TEMPER:
+    # Chains that share one of several modes can agree by chance, but they stay slow.
+    still_slow = slow and now.effort > 1 and not asked.effort
+    if (stuck or still_slow) and not asked.rungs and now.rungs == 1 and 0 < target.y.size <= MOST_TO_TEMPER:
         rungs = min(rungs_needed(target.y.size), int(MOST_WORK / _work(target, now)))
         return now._replace(rungs=rungs) if rungs >= FEWEST_RUNGS else now
     return now

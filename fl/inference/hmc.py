@@ -151,7 +151,7 @@ class Collapsed(Sampler):
         now, asked = self._spending(progress), Spending(self.option("effort"), self.option("rungs"))
         new = raised(Target(*self.problem[:3]), now, asked, diagnosis, self.option("chains") * warmup // 2)
         state, marks = progress.state, progress.marks | {"effort": new.effort}
-        if new != now and diagnosis.rhat > STUCK_RHAT:
+        if new.rungs != now.rungs or (new != now and diagnosis.rhat > STUCK_RHAT):
             marks["warmup_end"] = progress.step + warmup
         easy = new == Spending(1, 1) and not asked.effort and diagnosis.rhat <= STUCK_RHAT
         if easy and state.held is not None:
