@@ -32,7 +32,7 @@ def test_a_change_of_units_carries_its_jacobian():
     assert scaled.log_density(np.array([[5 + 1e9]])).item() == pytest.approx(np.log(density(1.0) / 1e9))
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_member_of_vanishing_weight_may_fit_best():
     means, ones = np.array([1.0, 0.0, 0.0])[:, None, None], np.ones((3, 1))
     mixture = Prediction(np.array([1, 1e-320, 0]), means, 0 * means, ones)

@@ -55,7 +55,7 @@ def sample_and_check(case, **inference):
 
 @pytest.mark.parametrize(
     "case",
-    ["wide-long", "wide-short", *(pytest.param(case, marks=pytest.mark.slow) for case in ("tiny", "narrow"))],
+    ["narrow", "wide-short", *(pytest.param(case, marks=pytest.mark.slow) for case in ("tiny", "wide-long"))],
 )
 def test_reference_posterior(case):
     posterior = sample_and_check(case, warmup=150, draws=500, rungs=1)

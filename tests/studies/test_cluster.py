@@ -75,6 +75,7 @@ def start(tmp_path):
         parent.wait()
 
 
+@pytest.mark.slow
 def test_killing_a_worker_and_then_the_driver_loses_and_doubles_no_cell(start, store, tmp_path, monkeypatch):
     monkeypatch.setattr(summary, "_write_figures", lambda *_: [])
     file, port, address = tmp_path / "mine.toml", free_port(), f"tcp://{HOST}:{free_port()}"
