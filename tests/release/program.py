@@ -350,7 +350,7 @@ def modules():
 
     from fl.sklearn import Regressor
 
-    module, method = residual(2, 3), {"method": "map", "starts": 2, "steps": 40}
+    module, method = residual(2, 3), {"method": "ensemble", "members": 2, "steps": 40}
     config = ROWS | {"model.weight_scale": 2, "inference": method}
     result = fl.run(config, features=module, name="residual", store="store")
     loaded = fl.load("residual", features=module, store="store")
