@@ -14,7 +14,7 @@ STUDIES := headlines recovery-rates bnn-bias architecture mkl-vs-bnn nonstationa
 # The studies to run again. The others keep the results in docs/findings/.
 REDO ?= $(STUDIES)
 
-.PHONY: run test test-slow lint findings install
+.PHONY: run test test-slow lint docs findings install
 
 run: $(READY)
 	$(BIN)/python train.py --model.width 128 --data.teacher matern32 $(ARGS)
@@ -29,6 +29,10 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(READY)
+	$(UV) sync --frozen --inexact --group docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 findings: $(READY)
 	for study in $(REDO); do $(BIN)/fl sweep $$study --store "$(STORE)" || exit; done

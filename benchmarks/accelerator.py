@@ -20,8 +20,8 @@ import numpy as np
 from benchmarks.references import LIMIT, largest_z, method_for
 from fl.inference import fit, run_method
 from fl.inference.chains import advance_together
-from fl.inference.hmc import step
-from fl.inference.together import fit_together
+from fl.inference.collapsed.batch import fit_together
+from fl.inference.collapsed.hmc import step
 from fl.runs import checkpoints
 
 SHORT = {"warmup": 10, "draws": 10}
@@ -59,7 +59,7 @@ def batches_data_sets(case: str) -> bool:
 
 def iterations_per_second(data_sets: int, chains: int, precision: str, steps: int = 50) -> float:
     methods = [method_for("wide-short", seed, chains=chains) for seed in range(data_sets)]
-    problems = [method.chains(method.init()) for method in methods]
+    problems = [method.chains_of(method.init()) for method in methods]
     for count in (1, steps):
         began = time.perf_counter()
         advance_together(step, problems, 0, count, precision == "float32")

@@ -8,6 +8,8 @@ import contextlib
 import dataclasses
 import importlib.util
 import sys
+import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,12 +19,26 @@ class _Annotation:
         return cls
 
 
-_SHAPED = ("Array", "ArrayLike", "Bool", "Complex", "Float", "Int", "Key", "PRNGKeyArray", "ScalarLike")
+_SHAPED = (
+    "Array",
+    "ArrayLike",
+    "Bool",
+    "Complex",
+    "Float",
+    "Int",
+    "Key",
+    "PRNGKeyArray",
+    "ScalarLike",
+    "Shaped",
+)
 STAND_INS = {
     "jaxtyping": SimpleNamespace(**dict.fromkeys(_SHAPED, _Annotation)),
-    "platformdirs": SimpleNamespace(),
+    "platformdirs": SimpleNamespace(user_cache_path=lambda name: Path(tempfile.gettempdir(), name)),
     "pydantic": SimpleNamespace(
+        AfterValidator=id,
         ConfigDict=dict,
+        WrapValidator=id,
+        TypeAdapter=lambda *_, **__: SimpleNamespace(validate_python=lambda value: value),
         Field=lambda **_: None,
         model_validator=lambda **_: lambda check: check,
         dataclasses=SimpleNamespace(

@@ -28,7 +28,7 @@ from fl.config import Config, DataConfig, InferenceConfig, ModelConfig
 from fl.data import load_dataset
 from fl.experiment import prepare
 from fl.inference import fit
-from fl.inference.optimiser import Optimiser
+from fl.inference.optimise.optimiser import Optimiser
 
 BOUNDS = np.log([1e-5, 1e5])
 

@@ -7,10 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from fl.config import Config, InferenceConfig, ModelConfig, resolve_model
-from fl.inference import Method, Problem, build_method
-from fl.inference.mixing import standard_error
-from fl.models import build_model
+from fl.backend import key_from
+from fl.fitting import problem_of
+from fl.inference import HMC, Method
+from fl.inference.mcmc.mixing import standard_error
+from fl.models import BNN
+from fl.seeds import Streams
 
 FOLDER = Path(__file__).parents[1] / "tests" / "reference"
 LIMIT = 4.0
@@ -22,26 +24,22 @@ def expected(case: str) -> dict[str, Any]:
     return json.loads((FOLDER / case / "expected.json").read_text())
 
 
-def model_of(case: str) -> ModelConfig:
+def model_of(case: str) -> BNN:
     flags = expected(case)["flags"].split()
     width, lengthscale, noise = (
         flags[flags.index(f"--model.{name}") + 1] for name in ("width", "lengthscale", "noise")
     )
     bias = "--model.output-bias" in flags
-    model = ModelConfig(
-        width=int(width), lengthscale=float(lengthscale), noise=float(noise), output_bias=bias
-    )
-    return resolve_model(Config(model=model))
+    return BNN(width=int(width), lengthscale=float(lengthscale), noise=float(noise), output_bias=bias)
 
 
 def method_for(case: str, seed: int = 0, **inference: Any) -> Method:
     train, test = (
         np.loadtxt(FOLDER / case / f, delimiter=",", skiprows=1) for f in ("train.csv", "test.csv")
     )
-    config = Config(seed=seed)
-    model = build_model(model_of(case), train.shape[1] - 1, config.stream("features"))
-    problem = Problem(model, *jax.device_put((train[:, :-1], train[:, -1:], test[:, :-1])))
-    return build_method(problem, InferenceConfig(**inference), config.stream("sampler"))
+    problem = problem_of(model_of(case), train[:, :-1], train[:, -1], seed)
+    problem = problem._replace(probes=jax.device_put(test[:, :-1]))
+    return HMC(**inference).bind(problem, key_from(Streams(seed)("sampler")))
 
 
 def means(chains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

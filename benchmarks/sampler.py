@@ -24,7 +24,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.references import LIMIT, Monitors, largest_z, method_for, model_of
 from fl.config import ModelConfig
 from fl.inference import Posterior, Problem, fit
-from fl.inference.diagnostics import diagnose, monitor
+from fl.inference.mcmc.diagnostics import diagnose, monitor
 from fl.inference.posterior import equal_weights
 
 CHAINS = 4

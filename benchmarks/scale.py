@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 
 from fl import Config, DataConfig, InferenceConfig, InputError, ModelConfig
 from fl.experiment import prepare
-from fl.inference.moves import Target
+from fl.inference.collapsed.moves import Target
 
 SIZES = (
     *((rows, 128) for rows in (100, 1000, 10_000, 100_000)),

@@ -13,8 +13,8 @@ from fl.data import load_dataset
 from fl.experiment import prepare
 from fl.inference import fit
 from fl.metrics.predicted import predicted_error
-from fl.studies.crossed import crossed
-from fl.studies.estimators import minimisers
+from fl.studies.measures.crossed import crossed
+from fl.studies.measures.estimators import minimisers
 from fl.theory import misspecified
 from fl.theory.aliasing import Spectrum
 from fl.theory.learning_curves import Spectra, expected_error

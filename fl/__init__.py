@@ -3,12 +3,17 @@
 Each public name is imported on first use, so that `import fl` loads neither JAX nor MLflow.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from fl import compat
+from fl.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from fl.config import Config, DataConfig, DownstreamConfig, InferenceConfig, ModelConfig, Prior
-    from fl.errors import InputError
+    from fl import data, inference, kernels, models
+    from fl.config import Config, DataConfig, DownstreamConfig, InferenceConfig, ModelConfig
+    from fl.errors import FitWarning, InputError
+    from fl.fitting import fit
+    from fl.options import Prior
     from fl.runs.compare import compare
     from fl.runs.result import Result, load
     from fl.runs.training import run
@@ -19,6 +24,7 @@ __all__ = [
     "Config",
     "DataConfig",
     "DownstreamConfig",
+    "FitWarning",
     "InferenceConfig",
     "InputError",
     "ModelConfig",
@@ -26,28 +32,35 @@ __all__ = [
     "Result",
     "Study",
     "compare",
+    "data",
+    "fit",
+    "inference",
+    "kernels",
     "load",
     "load_sweep",
+    "models",
     "run",
     "sweep",
 ]
 
 _HOMES = {
+    **dict.fromkeys(("Config", "DataConfig", "DownstreamConfig", "InferenceConfig", "ModelConfig"), "config"),
+    **{package: package for package in ("data", "inference", "kernels", "models")},
+    "FitWarning": "errors",
     "InputError": "errors",
+    "Prior": "options",
     "Result": "runs.result",
-    "compare": "runs.compare",
-    "load": "runs.result",
-    "run": "runs.training",
     "Study": "studies.study",
+    "compare": "runs.compare",
+    "fit": "fitting",
+    "load": "runs.result",
     "load_sweep": "studies.sweep",
+    "run": "runs.training",
     "sweep": "studies.sweep",
 }
 
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'fl' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"fl.{_HOMES.get(name, 'config')}"), name)
+__getattr__ = lazy_names(__name__, {name: f"fl.{home}" for name, home in _HOMES.items()})
+compat.install()
 
 
 def __dir__() -> list[str]:

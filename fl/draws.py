@@ -7,7 +7,7 @@ import numpy as np
 from fl.data.dataset import Dataset
 from fl.errors import InputError
 from fl.inference import Posterior
-from fl.inference.objective import weight_names
+from fl.inference.optimise.objective import weight_names
 from fl.inference.posterior import resampled
 
 RESAMPLED = 1000

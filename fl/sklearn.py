@@ -15,11 +15,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fl import draws, inference
 from fl.config import Config
+from fl.config.adapters.method import idle_flags
 from fl.config.files import build_config, settings_of
+from fl.config.references import ARRAYS
+from fl.config.user_code import explained
+from fl.config.wording import in_flags
 from fl.data.dataset import MAX_PROBES, Dataset, Units
 from fl.errors import InputError
 from fl.experiment import prepare, with_default_kind
-from fl.models.flax_function import Module
+from fl.models.flax_function import FlaxModule
 
 __all__ = ["Regressor"]
 
@@ -51,6 +55,14 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     After `fit`, `config_` has every default resolved, `posterior_` holds the draws in standardised units,
     and `metrics_` has the method's diagnostics. Several targets share one kernel.
+
+    Examples
+    --------
+    >>> from fl.sklearn import Regressor
+    >>> x = np.linspace(0, 6, 30)[:, None]
+    >>> regressor = Regressor("gp", lengthscale=1.0, variance=1.0, noise=0.01).fit(x, np.sin(x[:, 0]))
+    >>> regressor.score(x, np.sin(x[:, 0])) > 0.99
+    True
     """
 
     def __init__(
@@ -70,7 +82,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         chains: int | None = None,
         warmup: int | None = None,
         draws: int | None = None,
-        features: Module | None = None,
+        features: FlaxModule | None = None,
         standardize: bool = True,
         options: Mapping[str, Any] | None = None,
         random_state: int | np.random.RandomState | None = 0,
@@ -101,11 +113,12 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             raise InputError("y is sparse; pass y.toarray()")
         dataset = self._dataset(x, targets.astype(float).reshape(len(x), -1))
         experiment = prepare(config, dataset, self.features)
-        self.posterior_ = inference.fit(experiment.method)
+        with explained():
+            self.posterior_ = inference.fit(experiment.method)
         self.config_, self.dataset_ = experiment.config, experiment.dataset
         self.metrics_ = dict(self.posterior_.metrics)
         self._target_shape = targets.shape[1:]
-        for warning in self.posterior_.warnings:
+        for warning in (*map(in_flags, self.posterior_.warnings), *idle_flags(experiment.method)):
             warnings.warn(
                 warning, UserWarning if self.posterior_.converged else ConvergenceWarning, stacklevel=2
             )
@@ -146,7 +159,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
         # Naming a file selects the defaults for real data. It is never opened.
-        data = {"data.file": "<arrays>", "data.standardize": self.standardize}
+        data = {"data.file": ARRAYS, "data.standardize": self.standardize}
         return build_config(with_default_kind(given | others | data | {"seed": int(seed)}, self.features))
 
     def _dataset(self, x: Float[np.ndarray, "rows dim"], y: Float[np.ndarray, "rows tasks"]) -> Dataset:

@@ -10,8 +10,8 @@ import pytest
 from fl.cli.parsing import parse_with_settings
 from fl.cli.train import Train
 from fl.config.files import build_config, settings_of
-from fl.studies.files import studies
-from fl.studies.plan import plan
+from fl.studies.planning.files import studies
+from fl.studies.planning.plan import plan
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}

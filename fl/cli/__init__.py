@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from fl.errors import InputError
+from fl.errors import CodeError, InputError
 
 COMMANDS = {
     "train": "fit a model, and log the run",
@@ -31,12 +31,19 @@ def main(argv: Sequence[str] | None = None) -> None:
         else:
             raise InputError(f"there is no command {command!r}; use {', '.join(COMMANDS)}")
     except InputError as error:
-        _leave("error: " + " ".join(str(error).splitlines()), 2)
+        # An error in the user's own code is about that code's arguments, and may leave a run to continue.
+        own = isinstance(error, CodeError)
+        parts = [str(error).rstrip("."), *getattr(error, "__notes__", ())] if own else [_in_flags(str(error))]
+        _leave("error: " + " ".join(". ".join(parts).splitlines()), 2)
     except OSError as error:
         _leave(" ".join([f"error: {error}.", *getattr(error, "__notes__", ())]), 1)
     except KeyboardInterrupt as stop:
         number = getattr(stop, "signal", signal.SIGINT)
         _leave(" ".join(["Stopped.", *getattr(stop, "__notes__", ())]), 128 + number)
+
+
+def _in_flags(message: str) -> str:
+    return importlib.import_module("fl.config.wording").in_flags(message)
 
 
 def _usage() -> str:

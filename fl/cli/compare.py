@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import tyro
 
 from fl.cli.output import print_json, table
-from fl.cli.parsing import Shared, parse
+from fl.cli.parsing import OpensRuns, parse
 from fl.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ KEY = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Compare(Shared):
+class Compare(OpensRuns):
     """Measure how far runs on the same data are from a reference run, and log a table and a figure."""
 
     runs: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="EXACT APPROX…")]
@@ -72,7 +72,9 @@ def main(args: list[str]) -> None:
     with contextlib.redirect_stdout(sys.stderr):
         from fl.runs.compare import compare
 
-        comparison = compare(*options.runs, name=options.name, store=options.store)
+        comparison = compare(
+            *options.runs, name=options.name, store=options.store, import_code=options.import_code
+        )
     if options.json:
         print_json(dataclasses.asdict(comparison) | {"artifacts": str(comparison.artifacts)})
         for warning in comparison.warnings:

@@ -10,8 +10,8 @@ from typing import Annotated, Any, TypeVar
 
 import tyro
 
-from fl.config.files import Settings, flag, nearest, options, takes_several
-from fl.errors import InputError
+from fl.config.files import Settings, flag, options, takes_several
+from fl.errors import InputError, nearest
 
 Options = TypeVar("Options")
 
@@ -26,6 +26,12 @@ class Shared:
     """The folder of mlflow.db and mlruns/; the working folder unless given."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print one JSON object, and nothing else, on standard output."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpensRuns(Shared):
+    import_code: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Import the files and modules that a stored run names, as in file.py:name. That runs them."""
 
 
 def parse(cls: type[Options], args: Sequence[str], prog: str, flags: Iterable[str] = ()) -> Options:

@@ -12,11 +12,11 @@ import tyro
 
 import fl
 from fl.cli.output import print_json
-from fl.cli.parsing import Shared, parse
-from fl.config.table import ReadingOptions
+from fl.cli.parsing import OpensRuns, parse
 from fl.data.table.cells import Cell
 from fl.data.table.encoding import Encoded
 from fl.data.table.new_rows import read_new_rows
+from fl.data.table.options import ReadingOptions
 from fl.data.table.spreadsheet import by_target, to_csv
 from fl.data.table.wording import counted
 from fl.errors import InputError, NumericalError
@@ -30,7 +30,7 @@ STATISTICS = ("mean", "sd_f", "sd_y", "lower", "upper")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Predict(Shared):
+class Predict(OpensRuns):
     """Write a table's rows again as CSV, each with a run's mean, sds and interval for a new observation."""
 
     run: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
@@ -50,7 +50,7 @@ def main(args: list[str]) -> None:
         raise InputError(f"--level {options.level} is not a probability; give one such as 0.95")
     _check_output(options.output, options.file)
     with contextlib.redirect_stdout(sys.stderr):
-        result = fl.load(options.run, store=options.store)
+        result = fl.load(options.run, store=options.store, import_code=options.import_code)
     _check_output(options.output, result.config.data.file, result.config.data.test_file)
     rows = read_new_rows(options.file, result.dataset, result.config.data, options.data)
     warnings = [*_unpredicted(rows), *result.warnings]

@@ -32,7 +32,7 @@ def main(args: list[str]) -> None:
     options = parse(Report, args, "fl report")
     with contextlib.redirect_stdout(sys.stderr):
         from fl.runs.store import Store
-        from fl.studies.report import REPORT, report
+        from fl.studies.reporting.report import REPORT, report
 
         output = options.output or Store(options.store).root / REPORT
         written = report(

@@ -30,6 +30,7 @@ def summary(result: "Result", notes: tuple[str, ...], store: str | None) -> str:
         [f"{result.name} (run {result.run_id})", *map(_wrapped, notes)],
         [textwrap.indent(_scores(result.metrics), "  ")],
         _downstream(result.metrics),
+        [f"  {key} {_number(value)}" for key, value in result.metrics.items() if key.startswith("user/")],
         _details(result.metrics, result.config.model.learn or (), result.dataset.inputs),
         [_wrapped(f"warning: {warning}") for warning in result.warnings],
         [

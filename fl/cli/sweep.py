@@ -11,10 +11,10 @@ import tyro
 
 from fl.cli.output import print_json
 from fl.cli.parsing import Shared, parse
-from fl.studies.design import described
-from fl.studies.plan import plan
-from fl.studies.spec import FULL
-from fl.studies.wording import duration, verdict_line
+from fl.studies.planning.design import described
+from fl.studies.planning.plan import plan
+from fl.studies.planning.spec import FULL
+from fl.studies.reporting.wording import duration, verdict_line
 
 if TYPE_CHECKING:
     from fl.studies.study import Study

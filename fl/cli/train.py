@@ -9,7 +9,7 @@ import tyro
 
 import fl
 from fl.cli.output import print_json
-from fl.cli.parsing import Shared, parse_with_settings
+from fl.cli.parsing import OpensRuns, parse_with_settings
 from fl.cli.summary import summary
 from fl.config import Config
 from fl.config.files import Settings, build_config, settings_of
@@ -18,7 +18,7 @@ PROG = "fl train"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Train(Shared):
+class Train(OpensRuns):
     """Fit a model to a teacher's data or to a table, and log the run to MLflow."""
 
     config: Annotated[str | None, tyro.conf.arg(metavar="FILE.toml", help_behavior_hint="")] = None
@@ -44,7 +44,13 @@ def main(args: list[str]) -> None:
     if options.resume is None:
         build_config(settings)  # Refuse a bad value now, not after the seconds that JAX takes to load.
     with contextlib.redirect_stdout(sys.stderr):
-        result = fl.run(settings, name=options.name, store=options.store, resume=options.resume)
+        result = fl.run(
+            settings,
+            name=options.name,
+            store=options.store,
+            resume=options.resume,
+            import_code=options.import_code,
+        )
     # A terminal has been shown the notes already.
     notes = () if sys.stderr.isatty() and (options.json or sys.stdout.isatty()) else result.dataset.notes
     if options.json:

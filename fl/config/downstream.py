@@ -5,16 +5,20 @@ from typing import Annotated, Self
 import pydantic
 from pydantic import Field
 
-from fl.config.fields import section
-from fl.config.teacher import LARGEST
+from fl.options import LARGEST, MOST_SHOTS, section
 
-MOST_SHOTS = 128
 MOST_SHIFTS = 32
 
 
 @section
 class DownstreamConfig:
-    """Tasks to try the fit on. None changes the fit, so a finished run can be resumed with others."""
+    """Tasks to try the fit on. None changes the fit, so a finished run can be resumed with others.
+
+    Examples
+    --------
+    >>> fl.DownstreamConfig(shots=[4, 16]).shots
+    (4, 16)
+    """
 
     shifts: Annotated[tuple[float, ...], Field(max_length=MOST_SHIFTS)] | None = None
     """With a teacher, also test with each of these as `data.shift`."""

@@ -1,15 +1,13 @@
 """A config as dotted names and plain values, and as TOML."""
 
 import dataclasses
-import difflib
 import hashlib
 import json
 import os
-import re
 import tomllib
 import types
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,19 +15,18 @@ from typing import Any
 import pydantic
 import tomli_w
 
+from fl.config.references import ARRAYS, CODE, Reference, is_reference, reference_to, with_references
 from fl.config.run import Config
-from fl.errors import InputError
+from fl.config.wording import flag, in_flags
+from fl.data.table.options import BUNDLED
+from fl.errors import InputError, nearest
+from fl.options import Options, complaint
 
 Settings = dict[str, Any]
 """Values by dotted name, such as {"data.n_train": 8}. It need not name every option."""
 
 PATHS = ("data.file", "data.test_file")
-BUNDLED = "sklearn:"
-"""A path that starts so names a table that comes with scikit-learn."""
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+ADDED = ("model.module", "model.widths", "metrics")
 
 
 @cache
@@ -49,16 +46,6 @@ def options(section: Any = Config) -> dict[str, tuple[Any, ...]]:
 
 def takes_several(name: str) -> bool:
     return any(typing.get_origin(kind) is tuple for kind in options()[name])
-
-
-def nearest(word: str, known: Iterable[str]) -> str:
-    """The end of a message about a misspelling: a guess, or nothing."""
-    known = list(known)
-    same_end = [name for name in known if name.endswith("." + word.lstrip("-").split(".")[-1])]
-    depth = min((name.count(".") for name in same_end), default=0)
-    guesses = [name for name in same_end if name.count(".") == depth]
-    guesses = guesses or difflib.get_close_matches(word, known, n=1, cutoff=0.7)
-    return f"; did you mean {' or '.join(guesses)}?" if guesses else ""
 
 
 def included(folder: str) -> dict[str, Path]:
@@ -97,15 +84,19 @@ def build_config(settings: Settings) -> Config:
     try:
         return Config(**_nested(settings))
     except pydantic.ValidationError as error:
-        raise InputError(_explained(error)) from None
+        raise InputError(in_flags(_explained(error))) from None
 
 
 def with_absolute_paths(config: Config) -> Config:
     settings = settings_of(config)
-    paths = {name: settings[name] for name in PATHS if not (settings[name] or BUNDLED).startswith(BUNDLED)}
+    paths = {
+        name: settings[name]
+        for name in PATHS
+        if not (settings[name] or BUNDLED).startswith((BUNDLED, ARRAYS))
+    }
     # Symbolic links stay as they are, since a table's format follows the name that the user gave.
     absolute = {name: str(Path(path).expanduser().absolute()) for name, path in paths.items()}
-    return build_config(settings | absolute)
+    return build_config(with_references(settings, Reference.absolute) | absolute)
 
 
 def to_toml(config: Config) -> str:
@@ -118,6 +109,11 @@ def config_hash(config: Config) -> str:
     return hashlib.sha256(json.dumps(_set_in(config), sort_keys=True).encode()).hexdigest()
 
 
+def stored_settings(config: Config) -> Settings:
+    """The settings without those unset options that the first release of this format lacks."""
+    return {name: v for name, v in settings_of(config).items() if v is not None or name not in ADDED}
+
+
 def _set_in(config: Config) -> Settings:
     return {name: value for name, value in settings_of(config).items() if value is not None}
 
@@ -128,6 +124,7 @@ def _dotted(tree: Mapping[str, Any], prefix: str = "") -> Settings:
         name = prefix + str(key).replace("-", "_")
         if name in options():
             value = os.fspath(value) if isinstance(value, os.PathLike) else value
+            value = _as_references(name, value) if name in CODE else value
             settings[name] = (value,) if takes_several(name) and isinstance(value, str) else value
         elif isinstance(value, Mapping) and (
             value or any(known.startswith(name + ".") for known in options())
@@ -136,6 +133,16 @@ def _dotted(tree: Mapping[str, Any], prefix: str = "") -> Settings:
         else:
             raise InputError(f"there is no option {name}{nearest(name, options())}")
     return settings
+
+
+def _as_references(name: str, value: Any) -> Any:
+    """A function or a class is given by the name that imports it."""
+    if isinstance(value, list | tuple):
+        return tuple(_as_references(name, each) for each in value)
+    try:
+        return reference_to(value) if callable(value) or isinstance(value, Options) else value
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from None
 
 
 def _nested(settings: Settings) -> dict[str, Any]:
@@ -150,12 +157,16 @@ def _nested(settings: Settings) -> dict[str, Any]:
 
 
 def _explained(error: pydantic.ValidationError) -> str:
-    first = error.errors()[0]
+    # Where an option is one of fl's names or the user's own, the text shows which was meant.
+    meant = [
+        each for each in error.errors() if each["type"] != "literal_error" or not is_reference(each["input"])
+    ]
+    first = (meant or error.errors())[0]
     place = [str(part) for part in first["loc"]]
     names = (".".join(place[:length]) for length in range(len(place), 0, -1))
     name = next((name for name in names if name in options()), None)
     cause = first["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("Tuple ")
-    if name is None or flag(name) in cause:
+    if name is None or flag(name) in in_flags(cause):
         return cause
     value = "" if first["type"] == "too_short" else f" {first['input']}"
-    return f"{flag(name)}{value}: {re.split(', unable to| after validation', cause)[0]}"
+    return f"{flag(name)}{value}: {complaint(first)}"

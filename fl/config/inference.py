@@ -2,16 +2,18 @@
 
 from typing import Literal
 
-from fl.config.fields import Count, Natural, section
 from fl.config.names import MethodName
 from fl.config.optimiser import OptimiserOptions
+from fl.config.references import OwnObject
 from fl.config.stochastic import StochasticOptions
+from fl.options import Count, Natural, section
 
 
 @section
 class SamplerOptions:
-    method: MethodName = "auto"
-    """`auto` is the model's exact posterior: `exact` where there is a closed form, else `hmc`."""
+    method: MethodName | OwnObject = "auto"
+    """`auto` is the model's exact posterior: `exact` where there is a closed form, else `hmc`. Your own
+    is file.py:name."""
     chains: Count | None = None
     """Independent chains."""
     warmup: Natural | None = None
@@ -32,4 +34,10 @@ class SamplerOptions:
 
 @section
 class InferenceConfig(StochasticOptions, OptimiserOptions, SamplerOptions):
-    """The method. Options left unset take the method's own defaults."""
+    """The method, as the `--inference.*` flags describe it. Options left unset take the method's defaults.
+
+    Examples
+    --------
+    >>> fl.InferenceConfig(method="hmc", draws=500).chains is None
+    True
+    """

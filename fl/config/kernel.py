@@ -4,29 +4,33 @@ from typing import Any
 
 import pydantic
 
-from fl.config.expression import factors, parse
-from fl.config.fields import NonNegative, section
+from fl.config.references import Reference, is_reference
+from fl.config.unset import OrUnset
+from fl.expression import factors, parse
+from fl.options import NonNegative, section
 
 
 @section
 class KernelOptions:
-    kernel: str = "rbf"
+    kernel: OrUnset[str] = "rbf"
     """rbf, matern12, matern32, matern52 or matern; for cosine layers, the law of the frequencies. A gp also
     takes rq, periodic, linear, envelope, nonstationary, network (the infinite-width limit), torus, or an
-    expression such as '4 * rbf(2) * periodic(period=0.5) + matern32'."""
-    tau: NonNegative = 0.0
+    expression such as '4 * rbf(2) * periodic(period=0.5) + matern32', or your own as file.py:name."""
+    tau: OrUnset[NonNegative] = 0.0
     """τ of the `torus` kernel, variance·(−Δ + τ²)^−smoothness."""
 
     @pydantic.model_validator(mode="after")
     def _kernel_exists(self: Any) -> Any:
         if self.kernel == "torus":
-            if self.kind != "gp":
+            if self.kind != "gp" and not is_reference(self.kind):
                 raise ValueError("--model.kernel torus needs --model.kind gp")
             return self
-        if self.tau:
+        if self.tau and not is_reference(self.kind):
             raise ValueError("--model.tau belongs to --model.kernel torus; leave it out")
         for flag, text in [("kernel", self.kernel), *(("kernels", text) for text in self.kernels or ())]:
             try:
+                if text is None or (is_reference(text) and Reference.of(text)):
+                    continue
                 names = {factor.kernel for factor in factors(parse(text))}
             except ValueError as error:
                 raise ValueError(f"--model.{flag}: {error}") from None

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import Field
 
-from fl.config.fields import Count, Positive, Share, section
+from fl.config.references import is_reference
+from fl.options import Count, Positive, Share, section
 
 DEFAULTS: dict[str, dict[str, Any]] = {
     "average": {
@@ -73,6 +74,8 @@ class MemberOptions:
 
     @pydantic.model_validator(mode="after")
     def _member_options_apply(self: Any) -> Any:
+        if is_reference(self.kind):
+            return self
         for name in MemberOptions.__annotations__:
             kinds = [kind for kind, options in DEFAULTS.items() if name in options]
             if getattr(self, name) is not None and self.kind not in kinds:

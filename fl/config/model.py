@@ -1,57 +1,60 @@
 """The student: `--model.*`."""
 
 from dataclasses import field
-from typing import Literal
+from typing import Annotated, Any, Self, get_args
 
-from fl.config.fields import Count, NonNegative, Positive, section
+import pydantic
+from pydantic import Field
+
 from fl.config.kernel import KernelOptions
 from fl.config.members import MemberOptions
-from fl.config.names import Activation, Hyperparameter, ModelKind
+from fl.config.names import Hyperparameter, ModelKind
+from fl.config.references import OwnObject, is_reference
+from fl.config.unset import OrUnset
+from fl.errors import nearest
+from fl.options import Activation, Count, NonNegative, Positive, Prior, section
 
-
-@section
-class Prior:
-    """The prior of a learned hyperparameter. The hyperparameter's value is its centre."""
-
-    family: Literal["lognormal", "gamma", "inverse-gamma", "half-normal"] = "lognormal"
-    """The centre is the median, the mean, the harmonic mean and the scale of these, in that order."""
-    width: Positive = 1.0
-    """The sd of the logarithm; for the two gamma families, 1/√shape. The half-normal has no width."""
-    on: Literal["value", "square", "root"] = "value"
-    """Which power of the hyperparameter follows the family."""
+PLAIN = ("width", "depth", "activation", "bias_scale", "output_bias", "kernel", "tau")
+"""The options that have a value unless they are given. A model of the user's own has its own values."""
 
 
 @section
 class NetworkOptions:
-    kind: ModelKind = "bnn"
-    """The prior over kernels."""
-    width: Count = 128
+    kind: ModelKind | OwnObject = "bnn"
+    """The prior over kernels, or your own as file.py:name."""
+    module: OwnObject | None = None
+    """A Flax module as the feature map, as file.py:name. The kind is then `module`."""
+    width: OrUnset[Count] = 128
     """Units in each hidden layer, or random features."""
-    depth: Count = 1
+    widths: Annotated[tuple[Count, ...], Field(min_length=1)] | None = None
+    """The units of each hidden layer, where they differ."""
+    depth: OrUnset[Count] = 1
     """Hidden layers."""
-    activation: Activation = "cos"
+    activation: OrUnset[Activation] = "cos"
     """The hidden units."""
     weight_scale: Positive | None = None
     """Prior sd of the hidden weights: √2 for relu, else 1."""
-    bias_scale: NonNegative = 1.0
+    bias_scale: OrUnset[NonNegative] = 1.0
     """Prior sd of the hidden biases. Cosine units have a uniform phase instead."""
-    output_bias: bool = False
+    output_bias: OrUnset[bool] = False
     """Add an N(0, 1) constant to f. The logged Gram leaves it out."""
 
 
 @section
 class HyperOptions:
     lengthscale: Positive | None = None
-    """0.5 unless given, or 1 in a cnn or module. It and the next three are in any standardised units."""
+    """0.5 unless given, or 1 in a cnn, a module or your own kernel. It and the next three are in any
+    standardised units."""
     variance: Positive | None = None
     """Prior variance of f; 1 unless given."""
     noise: NonNegative | None = None
     """Noise sd. The teacher's unless given; learned on a file unless given."""
     smoothness: Positive | None = None
     """ν of the `matern` kernel, or t on the torus; 1.5 unless given."""
-    learn: tuple[Hyperparameter, ...] | None = None
-    """What to infer; bare, nothing. Unset: nothing with a teacher; on a file, those of lengthscale,
-    variance and noise that have no value."""
+    learn: tuple[str, ...] | None = None
+    """What to infer, of lengthscale, variance, noise, smoothness, period, alpha, growth, tau and your own
+    kernel's keywords; bare, nothing. Unset: nothing with a teacher; on a file, those of the first three
+    that have no value."""
     ard: bool | None = None
     """Learn one lengthscale per input. Unset: on for a file, and off with a teacher."""
     lengthscale_prior: Prior = field(default_factory=Prior)
@@ -65,9 +68,51 @@ class HyperOptions:
 
 @section
 class ModelConfig(MemberOptions, HyperOptions, KernelOptions, NetworkOptions):
-    """The student."""
+    """The student, as the `--model.*` flags describe it.
 
+    Examples
+    --------
+    >>> fl.ModelConfig(kind="rff", width=64).activation
+    'cos'
+    """
 
-def usual_weight_scale(activation: Activation) -> float:
-    """For a student's layers and a teacher's alike."""
-    return 2**0.5 if activation == "relu" else 1.0
+    @property
+    def priors(self) -> dict[str, Prior]:
+        """By hyperparameter. On the torus, τ takes the lengthscale's."""
+        found = {name: getattr(self, f"{name}_prior") for name in get_args(Hyperparameter) if name != "tau"}
+        return found | ({"tau": self.lengthscale_prior} if self.kernel == "torus" else {})
+
+    @property
+    def has_own_kernel(self) -> bool:
+        return any(map(is_reference, (self.kernel, *(self.kernels or ()))))
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _defaults_follow_the_kind(cls, given: Any) -> Any:
+        values = getattr(given, "kwargs", given)
+        if not isinstance(values, dict):
+            return given
+        if is_reference(values.get("kind")):
+            values = dict.fromkeys(PLAIN) | values
+        elif unset := [name for name in PLAIN if values.get(name, 0) is None]:
+            raise ValueError(f"--model.{unset[0].replace('_', '-')} needs a value")
+        elif values.get("module"):
+            values = {"kind": "module"} | values
+        return values if isinstance(given, dict) else type(given)(given.args, values)
+
+    @pydantic.model_validator(mode="after")
+    def _model_options_apply(self) -> Self:
+        if is_reference(self.kind):
+            return self
+        if self.module and self.kind != "module":
+            raise ValueError(
+                f"a {self.kind} model has features of its own; leave out --model.module or the kind"
+            )
+        if self.widths and (self.width != 128 or self.kind in ("gp", "cnn", "module")):
+            raise ValueError("--model.widths lists a dense network's layers, in place of --model.width")
+        known = get_args(Hyperparameter)
+        for name in (name for name in self.learn or () if name not in known and not self.has_own_kernel):
+            raise ValueError(
+                f"--model.learn {name}: should be among {', '.join(known)}{nearest(name, known)}"
+            )
+        return self

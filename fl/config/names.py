@@ -1,4 +1,4 @@
-"""The names of the models and methods. Each is the name of its file, with `_` for `-`."""
+"""The names that flags give to fl's models, methods and hyperparameters."""
 
 from typing import Literal
 
@@ -19,7 +19,5 @@ MethodName = Literal[
     "empirical-bayes",
     "kernel-flow",
 ]
-
-Activation = Literal["cos", "relu", "tanh", "erf"]
 
 Hyperparameter = Literal["lengthscale", "variance", "noise", "smoothness", "period", "alpha", "growth", "tau"]

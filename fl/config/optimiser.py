@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from fl.config.fields import Count, Positive, section
+from fl.options import Count, Positive, section
 
 
 @section

@@ -1,19 +1,18 @@
 """A whole run's config, and the defaults that one section takes from another."""
 
 from dataclasses import field, fields, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from fl.config.data import DataConfig
 from fl.config.downstream import DownstreamConfig
-from fl.config.expression import parse, slots
-from fl.config.fields import Seed, section
 from fl.config.inference import InferenceConfig
-from fl.config.model import ModelConfig, usual_weight_scale
-from fl.config.names import Hyperparameter
-
-Stream = Literal["teacher", "inputs", "noise", "features", "sampler", "split"]
+from fl.config.model import ModelConfig
+from fl.config.references import OwnObject, is_reference
+from fl.expression import parse, slots
+from fl.options import Seed, section, usual_weight_scale
+from fl.seeds import Stream, Streams
 
 
 @section
@@ -36,7 +35,14 @@ class Seeds:
 
 @section
 class Config:
-    """Everything that decides a run's results."""
+    """Everything that decides a run's results, as plain values. Each flag is one of its fields.
+
+    Examples
+    --------
+    >>> config = fl.Config(model=fl.ModelConfig(width=64), data=fl.DataConfig(teacher="matern32"), seed=1)
+    >>> config.model.width
+    64
+    """
 
     model: ModelConfig = field(default_factory=ModelConfig)
     data: DataConfig = field(default_factory=DataConfig)
@@ -45,19 +51,24 @@ class Config:
     seed: Seed = 0
     """Seeds every random stream."""
     seeds: Seeds = field(default_factory=Seeds)
+    metrics: tuple[OwnObject, ...] | None = None
+    """Your own metrics, as file.py:name: functions from a result to a number, logged as user/NAME."""
+
+    @property
+    def streams(self) -> Streams:
+        """The run's sources of randomness."""
+        return Streams(self.seed, {entry.name: getattr(self.seeds, entry.name) for entry in fields(Seeds)})
 
     def stream(self, name: Stream) -> np.random.SeedSequence:
         """The entropy of one stream. Streams are independent even when their seeds are equal."""
-        own = getattr(self.seeds, name)
-        position = [entry.name for entry in fields(Seeds)].index(name)
-        return np.random.SeedSequence(self.seed if own is None else own, spawn_key=(position,))
+        return self.streams(name)
 
 
-def _learned_on_a_file(model: ModelConfig) -> tuple[Hyperparameter, ...]:
-    names: tuple[Hyperparameter, ...] = ("lengthscale", "variance", "noise")
+def _learned_on_a_file(model: ModelConfig) -> tuple[str, ...]:
+    names: tuple[str, ...] = ("lengthscale", "variance", "noise")
     if model.kernel == "torus":
         names = ("variance", "noise")
-    elif model.kind == "gp":
+    elif model.kind == "gp" and not model.has_own_kernel:
         # An expression may lack a hyperparameter, or give it a value.
         unset = {slot.name for slot in slots(parse(model.kernel)) if slot.value is None} | {"noise"}
         names = tuple(name for name in names if name in unset)
@@ -65,8 +76,13 @@ def _learned_on_a_file(model: ModelConfig) -> tuple[Hyperparameter, ...]:
 
 
 def resolve_model(config: Config) -> ModelConfig:
-    """The model's options with the defaults that depend on the kind of data filled in."""
+    """The model's options with the defaults that depend on the kind of data filled in.
+
+    A model of the user's own is left as it is, since its defaults are in its code.
+    """
     model, on_file = config.model, config.data.file is not None
+    if is_reference(model.kind):
+        return model
     learn = model.learn
     if learn is None:
         learn = _learned_on_a_file(model) if on_file else ()
@@ -75,11 +91,13 @@ def resolve_model(config: Config) -> ModelConfig:
     ard = on_file and "lengthscale" in learn and model.kind != "deep-kernel"
     defaults: dict[str, Any] = {
         "ard": ard,
-        "lengthscale": 0.5,
+        "lengthscale": 1.0 if model.has_own_kernel else 0.5,
         "variance": 1.0,
         "noise": noise,
         "smoothness": 1.5,
         "weight_scale": usual_weight_scale(model.activation),
     }
     filled = {name: value for name, value in defaults.items() if getattr(model, name) is None}
+    if model.widths and model.depth == 1:
+        filled["depth"] = len(model.widths)
     return replace(model, learn=tuple(sorted(set(learn))), **(filled | model.member_defaults()))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from fl.config.fields import section
+from fl.options import section
 
 
 @section

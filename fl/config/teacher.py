@@ -5,14 +5,13 @@ from typing import Any
 
 import pydantic
 
-from fl.config.expression import HALF_INTEGERS, check_setting, factors, parse, slots
-from fl.config.fields import Count, Natural, NonNegative, Positive, section
-from fl.config.names import Activation
+from fl.config.references import Reference, is_reference
+from fl.config.wording import in_flags
+from fl.data.teacher_options import options_read
+from fl.errors import InputError
+from fl.options import LARGEST, Activation, Count, Natural, NonNegative, Positive, section
 
 SIZES = {"teacher", "noise", "n_train", "n_test", "dim", "tasks"}
-LARGEST = 1e100
-ROUGHEST = 0.1
-"""Below this ν, a teacher's highest frequencies overflow."""
 
 
 @section
@@ -20,7 +19,7 @@ class TeacherOptions:
     teacher: str = "rbf"
     """The true kernel: rbf, matern12, matern32, matern52, matern, rq, periodic, linear, nonstationary, bnn (a
     network drawn from its prior), network (its infinite-width limit), torus, or an expression such as
-    'rbf(2) * periodic(period=0.5) + 0.1 * matern12'."""
+    'rbf(2) * periodic(period=0.5) + 0.1 * matern12'. Your own function, or kernel, is file.py:name."""
     lengthscale: Positive = 0.5
     """The teacher's lengthscale."""
     smoothness: Positive = 1.5
@@ -80,25 +79,13 @@ class TeacherOptions:
         """The options that make a difference to this teacher, which is refused here if it is not one."""
         if self.teacher == "torus":
             return SIZES | {"smoothness", "tau", "variance"}
+        read = SIZES | {"input_range", "gap", "shift"}
         try:
-            expression = parse(self.teacher)
-            check_setting(expression, self.dim, self.activation)
+            if not is_reference(self.teacher):
+                return read | options_read(self.teacher, self)
+            Reference.of(self.teacher)
+        except InputError as error:
+            raise ValueError(in_flags(str(error))) from None
         except ValueError as error:
             raise ValueError(f"--data.teacher: {error}") from None
-        smoothnesses: list[Any] = [
-            slot.filled(self) for slot in slots(expression) if slot.name == "smoothness"
-        ]
-        if min(smoothnesses, default=ROUGHEST) < ROUGHEST:
-            raise ValueError(f"a teacher's smoothness must be at least {ROUGHEST}")
-        read = SIZES | {"input_range", "gap", "shift"}
-        read |= {slot.name for slot in slots(expression) if slot.value is None}
-        kernels = {factor.kernel for factor in factors(expression)}
-        if kernels == {"linear"}:
-            # A study of several teachers at one lengthscale may include the one that plainly has none.
-            read.add("lengthscale")
-        if any(HALF_INTEGERS.get(kernel) == self.smoothness for kernel in kernels):
-            read.add("smoothness")
-        if kernels & {"bnn", "network"}:
-            read |= {"depth", "activation", "weight_scale"}
-            read |= {"bias_scale"} if self.activation != "cos" else set()
-        return read | {"width"} if "bnn" in kernels else read
+        return read

@@ -2,34 +2,26 @@
 
 from typing import TYPE_CHECKING
 
-from fl.config import Config
-from fl.data.dataset import Dataset
+from fl.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from fl.kernels import Kernel
+    from fl.data.dataset import Dataset
+    from fl.data.function_teacher import FunctionTeacher
+    from fl.data.gp_teacher import GPTeacher
+    from fl.data.table.file import TableFile
+    from fl.data.teacher import Teacher
+    from fl.data.torus import TorusTeacher
 
+__all__ = ["Dataset", "FunctionTeacher", "GPTeacher", "TableFile", "Teacher", "TorusTeacher"]
 
-def load_dataset(config: Config) -> Dataset:
-    """The rows that a config reads or draws."""
-    if config.data.file is not None:
-        from fl.data.table import load_table
-
-        return load_table(config)
-    if config.data.teacher == "torus":
-        from fl.data.torus import load_torus
-
-        return load_torus(config)
-    from fl.data.teacher import load_teacher
-
-    return load_teacher(config)
-
-
-def teacher_kernel(config: Config) -> "Kernel":
-    """The teacher's kernel, with no function drawn."""
-    if config.data.teacher == "torus":
-        from fl.data.torus import torus_kernel
-
-        return torus_kernel(config)
-    from fl.data.teacher import named_teacher
-
-    return named_teacher(config)
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "Dataset": "fl.data.dataset",
+        "FunctionTeacher": "fl.data.function_teacher",
+        "GPTeacher": "fl.data.gp_teacher",
+        "TableFile": "fl.data.table.file",
+        "Teacher": "fl.data.teacher",
+        "TorusTeacher": "fl.data.torus",
+    },
+)

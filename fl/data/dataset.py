@@ -45,7 +45,8 @@ class Units:
 class Truth:
     """What a teacher knows and its student does not."""
 
-    kernel: "Kernel"
+    kernel: "Kernel | None"
+    """None if the teacher is a function, and not a draw from a known kernel."""
     noise: float
     f_test: Float[np.ndarray, "test tasks"]
     f_probes: Float[np.ndarray, "probes tasks"]
@@ -53,7 +54,14 @@ class Truth:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Every array is in the model's units; `x_units` and `y_units` lead back to the user's."""
+    """Training and test rows, in the model's units. `x_units` and `y_units` lead back to the user's.
+
+    Examples
+    --------
+    >>> rows = fl.data.GPTeacher(n_train=20, dim=3).load(seed=0)
+    >>> rows.x_train.shape, rows.y_train.shape, rows.truth.f_test.shape
+    ((20, 3), (20, 1), (256, 1))
+    """
 
     x_train: Float[np.ndarray, "train dim"]
     y_train: Float[np.ndarray, "train tasks"]
@@ -70,6 +78,25 @@ class Dataset:
     """Sentences for the user on how the rows were read or drawn."""
     source: dict[str, Any] = field(default_factory=dict)
     """Plain JSON: file hashes, and how a table's columns were encoded."""
+
+    @classmethod
+    def of_arrays(
+        cls, x: np.ndarray, y: np.ndarray, x_test: np.ndarray, y_test: np.ndarray, probes: np.ndarray
+    ) -> "Dataset":
+        """Rows that are in the model's units already."""
+        dim, tasks = x.shape[1], y.shape[1]
+        names = tuple(f"x{axis}" for axis in range(dim)), tuple(f"y{task}" for task in range(tasks))
+        return cls(x, y, x_test, y_test, probes, Units.identity(dim), Units.identity(tasks), *names)
+
+    @property
+    def true_kernel(self) -> "Kernel | None":
+        """The teacher's kernel, if the rows were drawn from one."""
+        return self.truth.kernel if self.truth else None
+
+    @property
+    def x_compared(self) -> np.ndarray:
+        """Where predictions are compared: at the test rows, or at the probes if there are none."""
+        return self.x_test if len(self.x_test) else self.probes
 
     def digest(self) -> str:
         """A hash that two data sets share only if their rows and units are the same."""

@@ -1,16 +1,18 @@
 """The rows of the downstream tasks: shifted test sets, and new tasks with few rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from fl.config import Config
-from fl.config.downstream import MOST_SHOTS
 from fl.data.dataset import Dataset, Units
-from fl.data.teacher import inputs_at, load_teacher
+from fl.data.table.options import TableOptions
+from fl.data.teacher import Teacher
 from fl.errors import InputError
+from fl.options import MOST_SHOTS
+from fl.seeds import Streams
 
 POOL = 2 * MOST_SHOTS
 EPISODES = 64
@@ -46,44 +48,63 @@ class Downstream:
         return bool(self.shifted or self.few_shot)
 
 
-def load_downstream(config: Config, dataset: Dataset) -> Downstream:
-    """No `--model` or `--inference` option changes these rows, so runs can be compared in pairs."""
-    options = config.downstream
-    if options.shifts and config.data.file is not None:
-        raise InputError(
-            "--downstream.shifts needs a teacher; on a table, hold out a column's largest values with "
-            "--data.split shift --data.split-by COLUMN"
-        )
-    if options.shifts and config.data.teacher == "torus":
-        raise InputError("the torus has no outside to shift to; leave out --downstream.shifts")
-    if options.target and config.data.file is None:
-        raise InputError("--downstream.target names a table's columns, so it needs --data.file")
-    if options.shots and config.data.file is not None and not options.target:
-        raise InputError("on a table, --downstream.shots needs the new task's column in --downstream.target")
-    # Adding zero turns −0 into 0.
-    shifted = {shift + 0.0: _shifted(config, dataset, shift) for shift in sorted(options.shifts or ())}
-    return Downstream(shifted, _few_shot(config, dataset) if options.shots else None)
+def downstream_tasks(
+    source: Teacher | TableOptions,
+    dataset: Dataset,
+    streams: Streams,
+    shifts: Sequence[float] = (),
+    shots: Sequence[int] = (),
+    target: tuple[str, ...] = (),
+) -> Downstream:
+    """These rows depend on neither the model nor the method, so runs can be compared in pairs."""
+    if isinstance(source, Teacher):
+        if target:
+            raise InputError("`downstream.target` names a table's columns, so it needs `data.file`")
+        if shots and dataset.true_kernel is None:
+            raise InputError(
+                "new tasks are drawn from a teacher's kernel, and this one has none; "
+                "leave out `downstream.shots`"
+            )
+        # Adding zero turns −0 into 0.
+        shifted = {shift + 0.0: _shifted(source, dataset, streams, shift) for shift in sorted(shifts)}
+    else:
+        if shifts:
+            raise InputError(
+                "`downstream.shifts` needs a teacher; on a table, hold out a column's largest values with "
+                "`data.split='shift'` `data.split_by` COLUMN"
+            )
+        if shots and not target:
+            raise InputError(
+                "on a table, `downstream.shots` needs the new task's column in `downstream.target`"
+            )
+        shifted = {}
+    rng = np.random.default_rng(streams("split").spawn(1)[0])
+    return Downstream(
+        shifted, _few_shot(source, dataset, rng, tuple(sorted(set(shots))), target) if shots else None
+    )
 
 
-def _shifted(config: Config, dataset: Dataset, shift: float) -> Dataset:
-    other = load_teacher(replace(config, data=replace(config.data, shift=shift, n_train=0)))
-    return replace(other, x_train=dataset.x_train, y_train=dataset.y_train)
+def _shifted(teacher: Teacher, dataset: Dataset, streams: Streams, shift: float) -> Dataset:
+    return replace(teacher.shifted(shift).load(streams), x_train=dataset.x_train, y_train=dataset.y_train)
 
 
-def _few_shot(config: Config, dataset: Dataset) -> FewShot:
-    shots, data = tuple(sorted(set(config.downstream.shots or ()))), config.data
-    rng = np.random.default_rng(config.stream("split").spawn(1)[0])
-    if data.file is None:
-        unit = rng.random((POOL, data.dim))
-        pool = unit if data.teacher == "torus" else inputs_at(data, unit)
+def _few_shot(
+    source: Teacher | TableOptions,
+    dataset: Dataset,
+    rng: np.random.Generator,
+    shots: tuple[int, ...],
+    target: tuple[str, ...],
+) -> FewShot:
+    if isinstance(source, Teacher):
+        pool = source.inputs_at(rng.random((POOL, source.dim)))
         test, observed = dataset.x_test[:MOST_TEST_ROWS], None
     else:
         from fl.data.table.new_tasks import read_new_tasks
 
-        new = read_new_tasks(config, dataset)
+        new = read_new_tasks(source, target, dataset)
         if len(new.x_train) < shots[-1]:
             raise InputError(
-                f"--downstream.shots {shots[-1]}: only {len(new.x_train)} training rows have the new target"
+                f"`downstream.shots` {shots[-1]}: only {len(new.x_train)} training rows have the new target"
             )
         seen, unseen = rng.permutation(len(new.x_train))[:POOL], rng.permutation(len(new.x_test))
         unseen = unseen[:MOST_TEST_ROWS]

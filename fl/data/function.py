@@ -54,7 +54,7 @@ class Process:
         """One function for each stream, as a (rows, tasks) array for each set of inputs."""
         at_anchors, lower = self._anchored
         anchors, width = at_anchors.shape
-        require_memory(3 * len(streams) * (anchors + width), "the teacher's functions", "lower --data.tasks")
+        require_memory(3 * len(streams) * (anchors + width), "the teacher's functions", "lower `data.tasks`")
 
         def coefficients(white: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             readout, exact = white.T[:width], lower @ white.T[width:]

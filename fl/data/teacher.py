@@ -1,143 +1,162 @@
-"""Rows drawn from a known kernel. The kernel, the input range and the teacher's seed fix the function."""
+"""What teachers share: their sizes, the law of their inputs, and their noise."""
 
-import dataclasses
-from functools import partial
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from fl.backend import on_all_cores
-from fl.config import Config, DataConfig
-from fl.config.expression import Slot, factors, parse
-from fl.config.model import usual_weight_scale
-from fl.data.dataset import MAX_PROBES, Dataset, Truth, Units
-from fl.data.function import ROWS, Process
-from fl.errors import NumericalError
-from fl.kernels import InfiniteNetwork, Kernel, from_expression, nodes
-from fl.kernels.expansion import DEEP_WIDTH, FREQUENCIES, Inputs, expand
+from fl.data.dataset import MAX_PROBES, Dataset, Truth
+from fl.errors import InputError, NumericalError
+from fl.kernels import Kernel
+from fl.kernels.expansion import Inputs
 from fl.memory import require_memory
+from fl.options import LARGEST, Count, Natural, NonNegative, Options
+from fl.seeds import Streams
 
-GOOD_ENOUGH = 1e-6
-"""An expansion whose covariance is off by less than this share of the variance needs no anchors."""
-LINE_ANCHORS, ANCHORS = 4 * ROWS, 16 * ROWS
-
-
-def named_teacher(config: Config) -> Kernel:
-    data = config.data
-    rng = np.random.default_rng(config.stream("teacher").spawn(1)[0])
-    weight_scale = data.weight_scale or usual_weight_scale(data.activation)
-    layers: dict[str, Any] = {"activation": data.activation, "depth": data.depth}
-    network = partial(InfiniteNetwork, weight_scale=weight_scale, bias_scale=data.bias_scale, **layers)
-
-    def bnn(**values: Any) -> Kernel:
-        floats = data.width * (data.dim + (data.depth - 1) * data.width + 4 * MAX_PROBES)
-        require_memory(4 * floats, "the teacher's network", "lower --data.width or --data.depth")
-        return network(**values).draw(rng, data.width, data.dim)
-
-    def value(slot: Slot) -> Any:
-        filled = slot.filled(data)
-        return np.array(filled) if isinstance(filled, tuple) else filled
-
-    return from_expression(parse(data.teacher), value, {"network": network, "bnn": bnn})
+Values = Float[np.ndarray, "rows tasks"]
 
 
-def inputs_at(data: DataConfig, unit: Inputs) -> Inputs:
-    """The training inputs at these quantiles of their law."""
-    low, high = data.input_range
-    x = low + (high - low) * unit
-    x[:, 0] += data.gap * ((unit[:, 0] >= 0.5) - unit[:, 0])
-    return x
+class Teacher(Options):
+    """A source of rows y = f(x) + noise whose f is known. Every teacher takes the options below.
+
+    Parameters
+    ----------
+    noise
+        The sd of the Gaussian noise.
+    n_train, n_test
+        Training and test rows. A smaller set is the start of a larger one.
+    dim
+        The number of inputs.
+
+    Examples
+    --------
+    >>> teacher = fl.data.GPTeacher("matern32", n_train=10)
+    >>> few, more = teacher.load(seed=3), teacher.replace(n_train=50).load(seed=3)
+    >>> np.array_equal(few.y_train, more.y_train[:10])
+    True
+    """
+
+    role: ClassVar[str] = "data"
+
+    noise: NonNegative = 0.1
+    n_train: Natural = 100
+    n_test: Count = 256
+    dim: Count = 1
+
+    def load(self, seed: int | Streams = 0) -> Dataset:
+        """The training and test rows. The function, the inputs and the noise have independent streams."""
+        raise NotImplementedError
+
+    def true_kernel(self, seed: int | Streams = 0) -> Kernel | None:
+        """The kernel that f is drawn from, if there is one."""
+        return None
+
+    def inputs_at(self, unit: Inputs) -> Inputs:
+        """The training inputs at these quantiles of their law."""
+        return unit
+
+    def shifted(self, shift: float) -> "Teacher":
+        """The same function, with this shift of the test rows and no training rows."""
+        raise InputError("this teacher has no outside to shift to; leave out `downstream.shifts`")
 
 
-def _test_inputs_at(data: DataConfig, unit: Inputs) -> Inputs:
-    low, high = data.input_range
-    x = low + (high - low) * unit
-    x[:, 0] += data.shift
-    return x
+class InputLaw(NamedTuple):
+    """Uniform inputs. The first has a gap in the training rows, and a shift in the test rows."""
+
+    dim: int
+    input_range: tuple[float, float]
+    gap: float
+    shift: float
+
+    @classmethod
+    def among(cls, options: Mapping[str, Any]) -> "InputLaw":
+        return cls(*(options[name] for name in cls._fields))
+
+    def training(self, unit: Inputs) -> Inputs:
+        low, high = self.input_range
+        x = low + (high - low) * unit
+        x[:, 0] += self.gap * ((unit[:, 0] >= 0.5) - unit[:, 0])
+        return x
+
+    def test(self, unit: Inputs) -> Inputs:
+        low, high = self.input_range
+        x = low + (high - low) * unit
+        x[:, 0] += self.shift
+        return x
+
+    def grid(self) -> Inputs:
+        """Over the training and test ranges of the first input."""
+        low, high = self.input_range
+        return np.linspace(low + min(self.shift, 0), high + max(self.shift, 0), MAX_PROBES)[:, None]
 
 
-def _anchors(data: DataConfig, rng: np.random.Generator) -> Inputs:
-    """Evenly spread over the input range; on a line, over half as far again on each side."""
-    low, high = data.input_range
-    if data.dim == 1:
-        return low + (high - low) * np.linspace(-0.5, 1.5, LINE_ANCHORS)[:, None]
-    spread = np.linspace(0, 1, ANCHORS), nodes.rotation(rng, ANCHORS), rng.random((ANCHORS, data.dim - 2))
-    return low + (high - low) * np.column_stack(spread)
+class Drawn(NamedTuple):
+    """A teacher's function at its three sets of inputs."""
+
+    train: Values
+    test: Values
+    probes: Values
+    covariance_error: float = 0.0
+    """As a share of the variance."""
 
 
-def _covariance_error(process: Process, x: Inputs) -> float:
-    """The largest error of the draws' covariance among these points, as a share of the mean variance."""
-    wanted = np.asarray(process.kernel(x, x))
-    if not (np.isfinite(wanted).all() and wanted.any()):
-        raise NumericalError(
-            "the teacher's kernel overflows or vanishes at these inputs; choose milder scales"
+class UniformTeacher(Teacher):
+    """A teacher whose inputs are uniform on a box. A subclass defines `draw`."""
+
+    input_range: tuple[float, float] = (-2.0, 2.0)
+    gap: NonNegative = 0.0
+    shift: float = 0.0
+
+    def check(self) -> None:
+        low, high = self.input_range
+        if low >= high:
+            raise InputError(f"`data.input_range` {low:g} {high:g} does not run from low to high")
+        if max(-low, high, abs(self.shift), self.noise) > LARGEST:
+            raise InputError(f"a teacher's range, shift and noise would overflow above {LARGEST}")
+        if self.gap >= high - low:
+            raise InputError(f"`data.gap` {self.gap:g} covers the whole of `data.input_range`; lower it")
+
+    def draw(self, streams: Streams, train: Inputs, test: Inputs, probes: Inputs) -> Drawn:
+        raise NotImplementedError
+
+    @property
+    def law(self) -> InputLaw:
+        return InputLaw.among(self.options())
+
+    def inputs_at(self, unit: Inputs) -> Inputs:
+        return self.law.training(unit)
+
+    def shifted(self, shift: float) -> Teacher:
+        return self.replace(shift=shift, n_train=0)
+
+    def require_rows(self, tasks: int = 1) -> None:
+        floats = (self.n_train + self.n_test + MAX_PROBES) * (self.dim + tasks)
+        remedy = "lower `data.n_train`, `data.n_test`, `data.dim` or `data.tasks`"
+        require_memory(4 * floats, "the teacher's rows", remedy)
+
+    def load(self, seed: int | Streams = 0) -> Dataset:
+        streams = Streams.of(seed)
+        self.require_rows()
+        train_rng, test_rng = map(np.random.default_rng, streams("inputs").spawn(2))
+        x_train = self.law.training(train_rng.random((self.n_train, self.dim)))
+        x_test = self.law.test(test_rng.random((self.n_test, self.dim)))
+        probes = self.law.grid() if self.dim == 1 else x_test[:MAX_PROBES]
+        f = self.draw(streams, x_train, x_test, probes)
+        y_train, y_test = map(self._noisy, (f.train, f.test), streams("noise").spawn(2))
+        if not all(np.isfinite(values).all() for values in (y_train, y_test, f.probes, f.covariance_error)):
+            raise NumericalError("the teacher's values overflow; choose milder scales")
+        return replace(
+            Dataset.of_arrays(x_train, y_train, x_test, y_test, probes),
+            truth=Truth(self.true_kernel(streams), self.noise, f.test, f.probes),
+            notes=self.notes(f.covariance_error),
+            source={"data": self.law._asdict(), "covariance_error": f.covariance_error},
         )
-    return float(np.abs(process.covariance(x) - wanted).max() / wanted.diagonal().mean())
 
+    def notes(self, covariance_error: float) -> tuple[str, ...]:
+        return ()
 
-def teacher_process(config: Config) -> tuple[Process, float]:
-    """What the functions are drawn from, and its covariance error at typical training and test rows."""
-    data, kernel = config.data, named_teacher(config)
-    rng = np.random.default_rng(config.stream("teacher").spawn(2)[1])
-    process = Process(kernel, expand(kernel, rng, data.dim), np.empty((0, data.dim)))
-    unit = rng.random((ROWS, data.dim))
-    low, high = data.input_range
-    if _covariance_error(process, low + (high - low) * unit) > GOOD_ENOUGH:
-        process = dataclasses.replace(process, anchors=_anchors(data, rng))
-    typical = np.vstack([inputs_at(data, unit[: ROWS // 2]), _test_inputs_at(data, unit[ROWS // 2 :])])
-    return process, _covariance_error(process, typical)
-
-
-def _noise(data: DataConfig, stream: np.random.SeedSequence, rows: int) -> Float[np.ndarray, "rows tasks"]:
-    white = [np.random.default_rng(task).standard_normal(rows) for task in stream.spawn(data.tasks)]
-    return data.noise * np.stack(white, axis=1)
-
-
-def _require_memory(data: DataConfig) -> None:
-    rows = (data.n_train + data.n_test + MAX_PROBES) * (data.dim + data.tasks)
-    require_memory(
-        4 * rows, "the teacher's rows", "lower --data.n-train, --data.n-test, --data.dim or --data.tasks"
-    )
-    each = FREQUENCIES * (data.dim + 2 * ANCHORS) + (data.depth - 1) * DEEP_WIDTH**2 / 2
-    floats = 4 * len(factors(parse(data.teacher))) * each
-    require_memory(floats, "the teacher's expansion", "lower --data.dim or --data.depth")
-
-
-def load_teacher(config: Config) -> Dataset:
-    data = config.data
-    _require_memory(data)
-    train_rng, test_rng = map(np.random.default_rng, config.stream("inputs").spawn(2))
-    x_train = inputs_at(data, train_rng.random((data.n_train, data.dim)))
-    x_test = _test_inputs_at(data, test_rng.random((data.n_test, data.dim)))
-    low, high = data.input_range
-    grid = np.linspace(low + min(data.shift, 0), high + max(data.shift, 0), MAX_PROBES)[:, None]
-    probes = grid if data.dim == 1 else x_test[:MAX_PROBES]
-
-    # In a worker BLAS has one thread, so the rows do not depend on the number of cores.
-    [(process, error)] = on_all_cores(teacher_process, [config])
-    tasks = config.stream("teacher").spawn(3)[2].spawn(data.tasks)
-    f_train, f_test, f_probes = process.draw(tasks, x_train, x_test, probes)
-    train_noise, test_noise = config.stream("noise").spawn(2)
-    y_train = f_train + _noise(data, train_noise, data.n_train)
-    y_test = f_test + _noise(data, test_noise, data.n_test)
-    if not all(np.isfinite(values).all() for values in (y_train, y_test, f_probes, error)):
-        raise NumericalError("the teacher's values overflow; choose milder scales")
-    note = (
-        "The teacher is a spectral or random-feature draw, "
-        f"whose covariance is off by up to {error:.0e} of the variance."
-    )
-    return Dataset(
-        x_train,
-        y_train,
-        x_test,
-        y_test,
-        probes,
-        Units.identity(data.dim),
-        Units.identity(data.tasks),
-        tuple(f"x{axis}" for axis in range(data.dim)),
-        tuple(f"y{task}" for task in range(data.tasks)),
-        Truth(process.kernel, data.noise, f_test, f_probes),
-        notes=(note,) if error > 1e-12 else (),
-        source={"data": dataclasses.asdict(data), "covariance_error": error},
-    )
+    def _noisy(self, f: Values, stream: np.random.SeedSequence) -> Values:
+        white = [np.random.default_rng(task).standard_normal(len(f)) for task in stream.spawn(f.shape[1])]
+        return f + self.noise * np.stack(white, axis=1)

@@ -82,32 +82,32 @@ def _with_bits(tree: Any, old: int, new: int) -> Any:
 
 
 @contextlib.contextmanager
-def _arithmetic(single: bool) -> Iterator[None]:
+def _arithmetic(float32: bool) -> Iterator[None]:
     # Unless told otherwise, a GPU multiplies float32 matrices with only ten bits of each number.
-    with jax.enable_x64(not single), jax.default_matmul_precision("highest" if single else None):
+    with jax.enable_x64(not float32), jax.default_matmul_precision("highest" if float32 else None):
         yield
 
 
-def _through(program: Callable, start: int, count: int, single: bool, lane: tuple) -> tuple[Any, Records]:
+def _through(program: Callable, start: int, count: int, float32: bool, lane: tuple) -> tuple[Any, Records]:
     """Call `program(shared, state, key, chain, start, count)` until it has taken all the steps."""
-    shared, state, key, chain = _with_bits(lane, 64, 32) if single else lane
+    shared, state, key, chain = _with_bits(lane, 64, 32) if float32 else lane
     axis, done, parts = np.ndim(chain), 0, []
     while done < count:
-        span = np.array([start + done, count - done], "int32" if single else "int64")
-        with _arithmetic(single):
+        span = np.array([start + done, count - done], "int32" if float32 else "int64")
+        with _arithmetic(float32):
             state, buffers, taken = jax.device_get(program(shared, state, key, chain, *span))
         parts.append({name: buffer.take(np.arange(taken), axis) for name, buffer in buffers.items()})
         done += int(taken)
     result = state, jax.tree.map(lambda *values: np.concatenate(values, axis), *parts)
-    return _with_bits(result, 32, 64) if single else result
+    return _with_bits(result, 32, 64) if float32 else result
 
 
 def advance_together(
-    step: Step, problems: Sequence[Chains], start: int, count: int, single: bool = False
+    step: Step, problems: Sequence[Chains], start: int, count: int, float32: bool = False
 ) -> list[tuple[Any, Records]]:
     """Take steps `start` to `start + count` of every chain of problems that have one shape.
 
-    `single` computes in float32. What goes in and comes out is float64 all the same.
+    `float32` computes in float32. What goes in and comes out is float64 all the same.
     """
     chains = len(jax.tree.leaves(problems[0].states)[0])
     on_host = jax.device_get([(states, jax.random.key_data(key)) for _, states, key in problems])
@@ -121,19 +121,56 @@ def advance_together(
         alone = len(problems) == 1
         shared = problems[0].shared if alone else _stacked([lane[0] for lane in lanes])
         batch = shared, *_stacked([lane[1:] for lane in lanes])
-        results = _through(partial(_batched_steps, step, alone), start, count, single, batch)
+        results = _through(partial(_batched_steps, step, alone), start, count, float32, batch)
     else:
         results = _stacked(
-            on_all_cores(partial(_through, partial(_steps, step), start, count, single), lanes)
+            on_all_cores(partial(_through, partial(_steps, step), start, count, float32), lanes)
         )
     return [_taken(results, slice(k * chains, (k + 1) * chains)) for k in range(len(problems))]
 
 
 def advance_chains(
-    step: Step, shared: Any, states: Any, key: PRNGKeyArray, start: int, count: int, single: bool = False
+    step: Step,
+    shared: Any,
+    states: Any,
+    key: PRNGKeyArray,
+    start: int,
+    count: int,
+    single: bool = False,
+    float32: bool = False,
 ) -> tuple[Any, Records]:
-    """`advance_together` for one problem."""
-    return advance_together(step, [Chains(shared, states, key)], start, count, single)[0]
+    """Take steps `start` to `start + count` of independent chains, with the same bits however they are cut.
+
+    Parameters
+    ----------
+    step
+        `step(shared, state, key, number)` returns the next state and a dict of arrays to record. It is
+        compiled once, so define it at the top level of a module.
+    shared
+        A pytree that every chain reads, such as the `Problem`.
+    states
+        A pytree whose arrays have a leading axis of chains.
+    key
+        Each step's key is derived from this, its chain and its number.
+    start, count
+        The number of the first step, and how many to take.
+    single, float32
+        Either name makes it compute in float32. What goes in and comes out is float64 all the same.
+
+    Returns
+    -------
+    The new states, and the records, each of shape (chain, step, …).
+
+    Examples
+    --------
+    >>> def walk(scale, position, key, number):
+    ...     position += scale * jax.random.normal(key)
+    ...     return position, {"position": position}
+    >>> ends, records = fl.inference.advance_chains(walk, 0.1, np.zeros(4), jax.random.key(0), 0, 10)
+    >>> records["position"].shape
+    (4, 10)
+    """
+    return advance_together(step, [Chains(shared, states, key)], start, count, float32 or single)[0]
 
 
 @partial(jax.jit, static_argnums=0)

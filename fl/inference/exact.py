@@ -35,7 +35,15 @@ def _draw_thetas(model: Model, keys: Key[Array, " draws"]) -> dict[str, Array]:
 
 
 def prior(problem: Problem, key: PRNGKeyArray, draws: int = PRIOR_DRAWS) -> Posterior:
-    """The posterior given no rows: exact where θ can be enumerated, else independent draws."""
+    """The posterior given no rows: exact where θ can be enumerated, else independent draws.
+
+    Examples
+    --------
+    >>> from fl.fitting import problem_of
+    >>> problem = problem_of(fl.models.BNN(width=4), [0.0], [1.0])
+    >>> len(fl.inference.prior(problem, jax.random.key(0), draws=50))
+    50
+    """
     model, x, y = problem.model, problem.x[:0], problem.y[:0]
     if Offer.ENUMERABLE in model.offers():
         return _support(model, x, y)
@@ -45,6 +53,18 @@ def prior(problem: Problem, key: PRNGKeyArray, draws: int = PRIOR_DRAWS) -> Post
 
 
 class Exact(Method):
+    """The closed form, p(θ | y) ∝ p(θ)·N(y; 0, K_θ + σ²I), where θ is empty or takes finitely many values.
+
+    It has no options. `fl.fit` uses it wherever it applies, unless another method is given.
+
+    Examples
+    --------
+    >>> posterior = fl.fit(fl.models.GP(noise=1.0), [0.0], [0.0], fl.inference.Exact())
+    >>> round(posterior.metrics["log_marginal_likelihood"], 3)  # log N(0; 0, 2)
+    -1.266
+    """
+
+    name = "exact"
     needs = frozenset({Offer.ENUMERABLE})
 
     def init(self) -> Progress:
@@ -64,6 +84,3 @@ class Exact(Method):
         return replace(
             support, weights=weights, metrics={"log_marginal_likelihood": float(logsumexp(log_joint))}
         )
-
-
-METHOD = Exact

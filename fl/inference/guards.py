@@ -23,27 +23,27 @@ CHECKED_ROWS = 2000
 
 CAUSE = (
     "the noise is too small for inputs this close together at this lengthscale, or for so few features; "
-    "raise --model.noise"
+    "raise `model.noise`"
 )
 
 
 def check_size(model: Model, rows: int, copies: int = 1, option: str = "chains") -> None:
     floats = (copies if batched() else min(copies, cores())) * model.working_floats(rows)
     if isinstance(model, FeatureModel):
-        remedy = f"a --model.width {math.ceil(crowding(floats))} times smaller would fit"
+        remedy = f"a `model.width` {math.ceil(crowding(floats))} times smaller would fit"
     else:
-        remedy = "use --model.kind rff or bnn, whose memory is linear in the rows"
+        remedy = "use `model=RFF()` or `BNN`, whose memory is linear in the rows"
     if copies > 1:
-        remedy += f", or lower --inference.{option}"
+        remedy += f", or lower `method.{option}`"
     require_memory(floats, f"fitting this model to {rows:,} rows", remedy)
 
 
 def check_memory(method: Method) -> None:
     model, option = method.problem.model, method.copies_option
     check_size(model, len(method.problem.x))
-    check_size(model, method.rows_at_once(), getattr(method.config, option) or 1, option)
+    check_size(model, method.rows_at_once(), method.copies, option)
     # Records are held twice while they are joined or saved.
-    require_memory(2 * method.kept_floats(), "keeping the draws", "lower --inference.draws or --model.width")
+    require_memory(2 * method.kept_floats(), "keeping the draws", "lower `method.draws` or `model.width`")
 
 
 def _condition_number(draw: Draw) -> Array:
@@ -76,7 +76,13 @@ def check_conditioning(method: Method) -> None:
 
 
 def checked(posterior: Posterior) -> Posterior:
-    """The posterior, with a warning if rounding may have spoilt it, or an error if it has."""
+    """The posterior, with a warning if rounding may have spoilt it, or an error if it has.
+
+    Examples
+    --------
+    >>> fl.inference.checked(fl.fit(fl.models.GP(), [0.0], [1.0])).warnings
+    ()
+    """
     arrays = jax.tree.leaves((posterior.theta, posterior.readout, posterior.weights, posterior.monitors))
     if not all(np.isfinite(array).all() for array in arrays):
         raise NumericalError(f"the fit is not finite; if the step size is not too large, {CAUSE}")

@@ -5,13 +5,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from fl.inference.guards import checked
 from fl.inference.method import Method, Plan, Progress, Records
+from fl.inference.posterior import Posterior
 
 CHUNK_SECONDS = 0.5
 
 
 class Chunk(NamedTuple):
-    """What a callback sees. `progress` is complete: a run resumed from it ends as this one would."""
+    """What a callback sees. `progress` is complete: a run resumed from it ends as this one would.
+
+    Examples
+    --------
+    >>> from fl.fitting import problem_of
+    >>> problem = problem_of(fl.models.GP(learn="noise"), [0.0], [1.0])
+    >>> method, chunks = fl.inference.MAP(starts=1).bind(problem, jax.random.key(0)), []
+    >>> progress = fl.inference.run_method(method, callbacks=[chunks.append])
+    >>> sum(chunk.steps for chunk in chunks) == progress.step
+    True
+    """
 
     progress: Progress
     plan: Plan
@@ -36,7 +48,16 @@ def absorbed(method: Method, progress: Progress, state: Any, records: Records, s
 def run_method(
     method: Method, progress: Progress | None = None, callbacks: Sequence[Callback] = ()
 ) -> Progress:
-    """Advance to the end, from `progress` or the start. A callback stops the run by raising."""
+    """Advance to the end, from `progress` or the start. A callback stops the run by raising.
+
+    Examples
+    --------
+    >>> from fl.fitting import problem_of
+    >>> problem = problem_of(fl.models.GP(), [0.0], [1.0])
+    >>> method = fl.inference.Exact().bind(problem, jax.random.key(0))
+    >>> fl.inference.run_method(method).step
+    0
+    """
     progress = progress or method.init()
     plan, pace = method.plan(progress), 1
     while progress.step < plan.total:
@@ -49,3 +70,17 @@ def run_method(
         for callback in callbacks:
             callback(Chunk(progress, plan, steps, records, reviewed))
     return progress
+
+
+def fit(method: Method, progress: Progress | None = None, callbacks: Sequence[Callback] = ()) -> Posterior:
+    """Run a bound method to its end, from the start or from a checkpoint's `progress`.
+
+    Examples
+    --------
+    >>> from fl.fitting import problem_of
+    >>> problem = problem_of(fl.models.GP(), [0.0], [1.0])
+    >>> method = fl.inference.Exact().bind(problem, jax.random.key(0))
+    >>> len(fl.inference.fit(method))
+    1
+    """
+    return checked(method.finish(run_method(method, progress, callbacks)))

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, ScalarLike
+from numpy.typing import ArrayLike as Rows
 
+from fl.arrays import as_rows
 from fl.backend import batched, cores, on_all_cores
 from fl.inference.prediction import Prediction
+from fl.memory import require_memory
 from fl.models import FeatureModel, Model
 
 BLOCK, BLOCK_FLOATS = 50, 2_000_000
@@ -24,7 +27,15 @@ BATCH_FLOATS = 100_000_000
 
 
 class Draw(NamedTuple):
-    """One member of a posterior, as the functions given to `each` and `expect` see it."""
+    """One member of a posterior, as the functions given to `each` and `expect` see it.
+
+    Examples
+    --------
+    >>> def noise_of(draw):
+    ...     return draw.model.noise()
+    >>> fl.fit(fl.models.GP(noise=0.25), [0.0], [1.0]).each(noise_of).tolist()
+    [0.25]
+    """
 
     model: Model
     """The model at this draw's θ."""
@@ -89,6 +100,16 @@ def draw_gram(draw: Draw, x: Array, z: Array) -> Array:
     return draw.model.gram(x, z)
 
 
+def _layer_gram(layer: int, draw: Draw, x: Array, z: Array) -> Array:
+    return draw.model.layer_gram(x, z, layer)
+
+
+@cache
+def _gram_of(layer: int | None) -> Callable:
+    """One function for each layer, so that each is compiled once."""
+    return draw_gram if layer is None else partial(_layer_gram, layer)
+
+
 def _gram_moments(draw: Draw, x: Array) -> tuple[Array, Array]:
     gram = draw.model.gram(x, x)
     return gram, gram**2
@@ -107,6 +128,23 @@ class Posterior:
     """Weighted draws of θ, in the model's units.
 
     Given θ, f is Gaussian and exact, unless the method sampled or fitted the `readout` itself.
+
+    Parameters
+    ----------
+    model, x, y
+        The built model and its training rows.
+    theta
+        The draws of θ, by name, each with a leading axis of draws.
+    weights
+        The draws' probabilities, which sum to 1.
+
+    Examples
+    --------
+    >>> posterior = fl.fit(fl.models.RFF(width=(8, 4), activation="tanh"), [0.0, 1.0], [1.0, 2.0])
+    >>> posterior.predict([0.5, 1.5, 2.5]).mean.shape
+    (3, 1)
+    >>> posterior.gram([0.5, 1.5, 2.5], layer=0).shape
+    (3, 3)
     """
 
     model: Model
@@ -127,7 +165,9 @@ class Posterior:
     curves: dict[str, np.ndarray] = field(default_factory=dict)
     """Arrays that the method wants kept with the run, such as a loss over a hyperparameter."""
     converged: bool = True
+    """If it is false, the numbers must not be trusted, and `warnings` says why."""
     warnings: tuple[str, ...] = ()
+    """Sentences on what may be wrong with the fit."""
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -157,21 +197,31 @@ class Posterior:
         """Of `values`, whose first axis is the draws."""
         return np.quantile(values, levels, axis=0, weights=self.weights, method="inverted_cdf")
 
-    def gram(self, x: ArrayLike, z: ArrayLike | None = None) -> Float[np.ndarray, "rows points"]:
-        """The posterior mean of K_θ(x, z)."""
-        return self.expect(draw_gram, x, x if z is None else z)
+    def gram(
+        self, x: Rows, z: Rows | None = None, layer: int | None = None
+    ) -> Float[np.ndarray, "rows points"]:
+        """The posterior mean of K_θ(x, z); z is x unless given.
 
-    def gram_moments(self, x: ArrayLike) -> tuple[Float[np.ndarray, "n n"], Float[np.ndarray, "n n"]]:
+        With `layer`, it is that of a network's hidden layer, hhᵀ. Layers are counted from 0.
+        """
+        rows, points = self._inputs(x), self._inputs(x if z is None else z)
+        require_memory(
+            4 * cores() * len(rows) * len(points), "this Gram matrix", "ask for fewer rows at a time"
+        )
+        return self.expect(_gram_of(layer), rows, points)
+
+    def gram_moments(self, x: Rows) -> tuple[Float[np.ndarray, "n n"], Float[np.ndarray, "n n"]]:
         """The posterior mean and sd of K_θ(x, x)."""
-        mean, square = self.expect(_gram_moments, x)
+        mean, square = self.expect(_gram_moments, self._inputs(x))
         return mean, np.sqrt(np.maximum(square - mean**2, 0)) if len(self) > 1 else np.zeros_like(mean)
 
     def hyperparameters(self) -> dict[str, np.ndarray]:
         """Every draw's hyperparameters, by label."""
         return self.each(_hyperparameters)
 
-    def predict(self, at: ArrayLike) -> Prediction:
-        at = np.asarray(at)
+    def predict(self, at: Rows) -> Prediction:
+        """The predictive distribution at these inputs, of shape (points, dim)."""
+        at = self._inputs(at)
         kept = self.thin(max(PREDICTION_FLOATS // max(len(at) * np.shape(self.y)[1], 1), 1))
         starts = range(0, max(len(at), 1), POINTS_PER_CALL)
         means, variances, noises = zip(
@@ -184,6 +234,9 @@ class Posterior:
             np.concatenate(variances, axis=1)[:, :, None] * tasks,
             noises[0][:, None] * tasks,
         )
+
+    def _inputs(self, x: Rows) -> Float[np.ndarray, "rows dim"]:
+        return as_rows(x, "the inputs", columns=np.shape(self.x)[1])
 
     def _blocks(self, function: Callable, args: tuple, average: bool) -> list:
         floats = sum(values[0].size for values in jax.tree.leaves((self.theta, self.readout)))

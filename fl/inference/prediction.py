@@ -11,6 +11,19 @@ PerPoint = Float[np.ndarray, "points tasks"]
 
 @dataclass(frozen=True)
 class Prediction:
+    """The predictive distribution: at each point and task, a mixture of normals with one component per draw.
+
+    `mean`, `sd_f`, `sd_y` and the results of its methods have the shape (points, tasks).
+
+    Examples
+    --------
+    >>> prediction = fl.fit(fl.models.GP(noise=1.0), [0.0], [2.0]).predict([0.0])
+    >>> prediction.mean.round(3).tolist(), (prediction.sd_y**2).round(3).tolist()
+    ([[1.0]], [[1.5]])
+    >>> prediction.quantile(0.975).round(2).tolist()
+    [[3.4]]
+    """
+
     weights: Float[np.ndarray, " draws"]
     means: Float[np.ndarray, "draws points tasks"]
     variances: Float[np.ndarray, "draws points tasks"]
@@ -26,6 +39,7 @@ class Prediction:
 
     @property
     def mean(self) -> PerPoint:
+        """The posterior mean of f, and so of y."""
         return self._average(self.means)
 
     @property
@@ -47,12 +61,14 @@ class Prediction:
         )
 
     def log_density(self, y: PerPoint) -> PerPoint:
+        """Of new observations y."""
         sds = self._sds(noisy=True)
         terms = -0.5 * ((y - self.means) / sds) ** 2 - np.log(sds * np.sqrt(2 * np.pi))
         with np.errstate(divide="ignore"):
             return logsumexp(terms + np.log(self.weights)[:, None, None], axis=0)
 
     def cdf(self, y: PerPoint) -> PerPoint:
+        """The probability that a new observation is below y."""
         return self._average(ndtr((y - self.means) / self._sds(noisy=True)))
 
     def quantile(self, level: float, noisy: bool = True) -> PerPoint:

@@ -40,8 +40,8 @@ def require_noise(problem: Problem, method: str) -> None:
     """Refuse an explicit readout without noise, whose likelihood has no density."""
     if readout_shape(problem) and len(problem.x) and float(problem.model.noise.centre.get_value()) == 0:
         raise InputError(
-            f"--inference.method {method} moves the readout, which noiseless data would pin down exactly; "
-            "raise --model.noise above 0"
+            f"{method} moves the readout, which noiseless data would pin down exactly; "
+            "raise `model.noise` above 0"
         )
 
 

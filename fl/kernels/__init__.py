@@ -1,6 +1,7 @@
 """Covariance functions. `kernel(x, z)` is a Gram matrix, and kernels add, multiply and scale."""
 
 from fl.kernels.base import Kernel, Product, Scaled, Sum
+from fl.kernels.function import as_kernel
 from fl.kernels.named import NAMED, from_expression
 from fl.kernels.network import FiniteNetwork, InfiniteNetwork
 from fl.kernels.nodes import Spectrum
@@ -26,5 +27,6 @@ __all__ = [
     "Scaled",
     "Spectrum",
     "Sum",
+    "as_kernel",
     "from_expression",
 ]

@@ -28,7 +28,22 @@ def static(**options: Any) -> Any:
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
 class Kernel:
-    """A subclass lists its parameters as dataclass fields, and defines `gram`."""
+    """A covariance function. `kernel(x, z)` is a Gram matrix, and kernels add, multiply and scale.
+
+    A subclass lists its parameters as annotated attributes, and defines `gram`. It is then a JAX pytree,
+    and a model can learn any positive parameter by name.
+
+    Examples
+    --------
+    >>> class Polynomial(fl.kernels.Kernel):
+    ...     offset: float
+    ...
+    ...     def gram(self, x, z):
+    ...         return (self.offset + x @ z.T) ** 2
+    >>> kernel = Polynomial(1.0)
+    >>> round(kernel(np.array([[2.0]]), np.array([[3.0]])).item(), 3)
+    49.0
+    """
 
     def __init_subclass__(cls) -> None:
         fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False)(cls))  # type: ignore[arg-type]
@@ -60,6 +75,7 @@ class Kernel:
         return _variances(self, x)
 
     def gram(self, x: Rows, z: Points) -> Gram:
+        """k(x_i, z_j), for inputs of shapes (rows, dim) and (points, dim)."""
         raise NotImplementedError
 
     def variances(self, x: Rows) -> Diagonal:
@@ -91,6 +107,15 @@ _variances = jax.jit(lambda kernel, x: kernel.variances(x))
 
 
 class Scaled(Kernel):
+    """variance·k, which `variance * kernel` makes.
+
+    Examples
+    --------
+    >>> kernel = 4.0 * fl.kernels.Linear()
+    >>> round(kernel(np.array([[2.0]]), np.array([[3.0]])).item(), 3)
+    24.0
+    """
+
     variance: ScalarLike
     kernel: Kernel
 
@@ -110,6 +135,15 @@ class Scaled(Kernel):
 
 
 class Sum(Kernel):
+    """k₁ + k₂, which `left + right` makes.
+
+    Examples
+    --------
+    >>> kernel = fl.kernels.RBF(1.0) + fl.kernels.Matern12(1.0)
+    >>> round(kernel(np.array([[0.0]]), np.array([[1.0]])).item(), 3)
+    0.974
+    """
+
     left: Kernel
     right: Kernel
 
@@ -129,6 +163,15 @@ class Sum(Kernel):
 
 
 class Product(Kernel):
+    """k₁·k₂, which `left * right` makes.
+
+    Examples
+    --------
+    >>> kernel = fl.kernels.RBF(1.0) * fl.kernels.Matern12(1.0)
+    >>> round(kernel(np.array([[0.0]]), np.array([[1.0]])).item(), 3)
+    0.223
+    """
+
     left: Kernel
     right: Kernel
 

@@ -7,19 +7,20 @@ from jaxtyping import Array, Float, ScalarLike
 
 from fl.kernels import activations
 from fl.kernels.base import Density, Frequencies, Gram, Kernel, Lengthscale, Points, Rows, per_input, static
+from fl.kernels.layers import ACTIVATIONS, hidden_layer
 from fl.kernels.nodes import Spectrum
 from fl.kernels.stationary import RBF, Matern, Radial
 
-ACTIVATIONS = {
-    "cos": lambda u: 2**0.5 * jnp.cos(u),
-    "relu": jax.nn.relu,
-    "tanh": jnp.tanh,
-    "erf": jax.lax.erf,
-}
-
 
 class FiniteNetwork(Kernel):
-    """ΦΦᵀ for the last hidden layer of one network."""
+    """k = ΦΦᵀ for the last hidden layer Φ of one network. `InfiniteNetwork.draw` makes one.
+
+    Examples
+    --------
+    >>> limit = fl.kernels.InfiniteNetwork(1.0, activation="tanh")
+    >>> limit.draw(np.random.default_rng(0), width=8, dim=2).features(np.ones((3, 2))).shape
+    (3, 8)
+    """
 
     lengthscale: Lengthscale
     layers: tuple[Float[Array | np.ndarray, "width _"], ...]
@@ -29,7 +30,7 @@ class FiniteNetwork(Kernel):
     def features(self, x: Rows) -> Float[Array, "rows width"]:
         h = jnp.asarray(x) / per_input(self.lengthscale, x.shape[1])[None, :]
         for units in self.layers:
-            h = ACTIVATIONS[self.activation](h @ units[:, :-1].T + units[None, :, -1]) / len(units) ** 0.5
+            h = hidden_layer(h, units[:, :-1], units[:, -1], ACTIVATIONS[self.activation], len(units))
         return h
 
     def gram(self, x: Rows, z: Points) -> Gram:
@@ -37,7 +38,23 @@ class FiniteNetwork(Kernel):
 
 
 class InfiniteNetwork(Kernel):
-    """The limit of ΦΦᵀ as every layer widens: K′ = E[φ(u)φ(v)], where (u, v) has covariance σ_w²K + σ_b²."""
+    """The limit of ΦΦᵀ as every layer widens: K′ = E[φ(u)φ(v)], where (u, v) has covariance σ_w²K + σ_b².
+
+    Parameters
+    ----------
+    lengthscale
+        l. The first layer reads x/l.
+    weight_scale, bias_scale
+        σ_w and σ_b.
+    activation, depth
+        φ, which is `cos`, `relu`, `tanh` or `erf`, and the number of hidden layers.
+
+    Examples
+    --------
+    >>> kernel = fl.kernels.InfiniteNetwork(1.0, activation="cos")
+    >>> round(kernel(np.array([[0.0]]), np.array([[1.0]])).item(), 3)
+    0.607
+    """
 
     lengthscale: Lengthscale
     smoothness: ScalarLike | None = None

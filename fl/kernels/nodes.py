@@ -11,7 +11,14 @@ TAIL_STRETCH = 2.0
 
 
 class Spectrum(NamedTuple):
-    """k(x, z) ≈ Σ_j weights_j · cos(frequencies_j · (x − z))."""
+    """k(x, z) ≈ Σ_j weights_j · cos(frequencies_j · (x − z)).
+
+    Examples
+    --------
+    >>> spectrum = fl.kernels.RBF(1.0).spectrum(np.random.default_rng(0), count=64, dim=2)
+    >>> spectrum.frequencies.shape
+    (64, 2)
+    """
 
     frequencies: Float[np.ndarray, "count dim"]
     weights: Column

@@ -11,7 +11,19 @@ from fl.kernels.matern import NODES, log_gamma_range, matern
 
 
 class Linear(Kernel):
-    """Σ_d x_d z_d/l_d²."""
+    """k = Σ_d x_d z_d/l_d².
+
+    Parameters
+    ----------
+    lengthscale
+        l: a number, or one for each input.
+
+    Examples
+    --------
+    >>> kernel = fl.kernels.Linear()
+    >>> round(kernel(np.array([[2.0]]), np.array([[3.0]])).item(), 3)
+    6.0
+    """
 
     lengthscale: Lengthscale = 1.0
 
@@ -24,6 +36,17 @@ class Envelope(Kernel):
     """a(x)·a(z), with a(x) = Π_d g_d^asinh(x_d). In a product it scales the other kernel's functions by a.
 
     Near 0, a grows by the factor g_d per unit of input d. The asinh tames it to a power at outlying inputs.
+
+    Parameters
+    ----------
+    growth
+        g: a number, or one for each input.
+
+    Examples
+    --------
+    >>> kernel = fl.kernels.Envelope(2.0)
+    >>> round(kernel(np.array([[0.0]]), np.array([[1.0]])).item(), 3)
+    1.842
     """
 
     growth: Lengthscale = 1.0
@@ -41,6 +64,19 @@ class Nonstationary(Kernel):
     With a = l(x)²/ν(x), and bars for means over the two points,
 
         k = Π_d (a_d a′_d)^¼/√ā_d · Γ(ν̄)/√(Γ(ν)Γ(ν′)) · Matérn_ν̄(ρ² = Σ_d (x_d − z_d)²/ā_d ν̄).
+
+    Parameters
+    ----------
+    lengthscale, smoothness
+        l and ν on the left.
+    right_lengthscale
+        l on the right.
+
+    Examples
+    --------
+    >>> kernel = fl.kernels.Nonstationary(1.0, 0.1, smoothness=0.5)
+    >>> round(kernel(np.array([[-2.0]]), np.array([[-1.0]])).item(), 3)
+    0.368
     """
 
     lengthscale: Lengthscale

@@ -56,7 +56,19 @@ class Radial(Kernel):
 
 
 class RBF(Radial):
-    """exp(−ρ²/2)."""
+    """The squared exponential, k = exp(−ρ²/2), where ρ² = Σ_d (x_d − z_d)²/l_d².
+
+    Parameters
+    ----------
+    lengthscale
+        l: a number, or one for each input.
+
+    Examples
+    --------
+    >>> kernel = fl.kernels.RBF(1.0)
+    >>> round(kernel(np.array([[0.0]]), np.array([[1.0]])).item(), 3)
+    0.607
+    """
 
     def profile(self, square: Array) -> Array:
         return jnp.exp(-square / 2)
@@ -69,7 +81,23 @@ class RBF(Radial):
 
 
 class Matern(Radial):
-    """2^(1−ν)/Γ(ν) · r^ν K_ν(r), with r = √(2ν)ρ. Frequencies are Student-t with 2ν degrees of freedom."""
+    """k = 2^(1−ν)/Γ(ν) · r^ν K_ν(r), with r = √(2ν)ρ and ρ² = Σ_d (x_d − z_d)²/l_d².
+
+    Its frequencies are Student-t with 2ν degrees of freedom.
+
+    Parameters
+    ----------
+    lengthscale
+        l: a number, or one for each input.
+    smoothness
+        ν. Draws have ⌈ν⌉ − 1 derivatives.
+
+    Examples
+    --------
+    >>> kernel = fl.kernels.Matern(1.0, smoothness=0.5)
+    >>> round(kernel(np.array([[0.0]]), np.array([[1.0]])).item(), 3)
+    0.368
+    """
 
     smoothness: ScalarLike
 
@@ -97,19 +125,77 @@ class _HalfIntegerMatern(Matern):
 
 
 class Matern12(_HalfIntegerMatern):
+    """The Matérn with ν = 1/2, k = exp(−ρ), where ρ² = Σ_d (x_d − z_d)²/l_d².
+
+    Parameters
+    ----------
+    lengthscale
+        l: a number, or one for each input.
+
+    Examples
+    --------
+    >>> kernel = fl.kernels.Matern12(1.0)
+    >>> round(kernel(np.array([[0.0]]), np.array([[1.0]])).item(), 3)
+    0.368
+    """
+
     smoothness: float = static(default=0.5)
 
 
 class Matern32(_HalfIntegerMatern):
+    """The Matérn with ν = 3/2, k = (1 + √3ρ)·exp(−√3ρ), where ρ² = Σ_d (x_d − z_d)²/l_d².
+
+    Parameters
+    ----------
+    lengthscale
+        l: a number, or one for each input.
+
+    Examples
+    --------
+    >>> kernel = fl.kernels.Matern32(1.0)
+    >>> round(kernel(np.array([[0.0]]), np.array([[1.0]])).item(), 3)
+    0.483
+    """
+
     smoothness: float = static(default=1.5)
 
 
 class Matern52(_HalfIntegerMatern):
+    """The Matérn with ν = 5/2, k = (1 + √5ρ + 5ρ²/3)·exp(−√5ρ), where ρ² = Σ_d (x_d − z_d)²/l_d².
+
+    Parameters
+    ----------
+    lengthscale
+        l: a number, or one for each input.
+
+    Examples
+    --------
+    >>> kernel = fl.kernels.Matern52(1.0)
+    >>> round(kernel(np.array([[0.0]]), np.array([[1.0]])).item(), 3)
+    0.524
+    """
+
     smoothness: float = static(default=2.5)
 
 
 class RationalQuadratic(Radial):
-    """(1 + ρ²/2α)^−α = E exp(−gρ²/2), with g ~ Gamma(α, rate α)."""
+    """k = (1 + ρ²/2α)^−α, where ρ² = Σ_d (x_d − z_d)²/l_d².
+
+    That is E exp(−gρ²/2), with g ~ Gamma(α, rate α).
+
+    Parameters
+    ----------
+    lengthscale
+        l: a number, or one for each input.
+    alpha
+        α. The larger it is, the closer the kernel is to `RBF`.
+
+    Examples
+    --------
+    >>> kernel = fl.kernels.RationalQuadratic(1.0, alpha=1.0)
+    >>> round(kernel(np.array([[0.0]]), np.array([[1.0]])).item(), 3)
+    0.667
+    """
 
     alpha: ScalarLike
 
@@ -131,6 +217,19 @@ class Periodic(Kernel):
     """exp(−2 Σ_d sin²(π(x_d − z_d)/p_d)/l_d²).
 
     This is a product over inputs, since the same function of the Euclidean distance is not a covariance.
+
+    Parameters
+    ----------
+    lengthscale
+        l, relative to the period.
+    period
+        p: a number, or one for each input.
+
+    Examples
+    --------
+    >>> kernel = fl.kernels.Periodic(0.3, period=0.5)
+    >>> round(kernel(np.array([[0.0]]), np.array([[1.0]])).item(), 3)
+    1.0
     """
 
     lengthscale: Lengthscale

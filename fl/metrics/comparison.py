@@ -35,7 +35,7 @@ class Summary(NamedTuple):
     @classmethod
     def of(cls, posterior: Posterior, dataset: Dataset) -> "Summary":
         def moments(draws: np.ndarray) -> np.ndarray:
-            prediction = predict(posterior.select(draws), dataset, dataset.x_test)
+            prediction = predict(posterior.select(draws), dataset, dataset.x_compared)
             noise = prediction.weights @ prediction.noises**2
             return np.array(np.broadcast_arrays(prediction.mean, prediction.sd_f**2, noise))
 

@@ -1,5 +1,6 @@
 """The learned kernel on shifted inputs and on new tasks, beside the prior's and the teacher's."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -35,7 +36,7 @@ def learned_blocks(posterior: Posterior, x: Rows, at: Points) -> Blocks:
 def _references(before: Posterior, dataset: Dataset, x: Rows, at: Points) -> dict[str, Blocks]:
     limit = prior_mean_kernel(before.model)
     prior = Blocks.of_draws(before, x, at) if limit is None else Blocks.of_kernel(limit, x, at)
-    oracle = {ORACLE: Blocks.of_kernel(dataset.truth.kernel, x, at)} if dataset.truth else {}
+    oracle = {} if dataset.true_kernel is None else {ORACLE: Blocks.of_kernel(dataset.true_kernel, x, at)}
     return {PRIOR_KERNEL: prior.plus(float(before.model.output_bias)), **oracle}
 
 
@@ -62,7 +63,7 @@ def _reference_predictions(before: Posterior, shifted: list[Dataset]) -> list[di
     predictions: list[dict[str, Prediction]] = [{} for _ in shifted]
     if len(rows.x_train) > MOST_ROWS:
         return predictions
-    parts: dict[str, list[Prediction]] = {PRIOR_KERNEL: [], ORACLE: []}
+    parts: dict[str, list[Prediction]] = defaultdict(list)
     for start in range(0, len(at), MOST_POINTS):
         for who, kernel in _references(before, rows, rows.x_train, at[start : start + MOST_POINTS]).items():
             parts[who].append(kernel.smoother(rows.truth.noise).predict(rows.y_train))

@@ -60,7 +60,7 @@ def prior_of(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Poste
 
 def _prior_scores(before: Posterior, dataset: Dataset) -> dict[str, float]:
     if before.independent and isinstance(before.model, FeatureModel):
-        affordable = PRIOR_WORK // before.model.working_floats(len(dataset.x_test))
+        affordable = PRIOR_WORK // before.model.working_floats(max(len(dataset.x_test), 1))
         before = before.thin(max(affordable, FEWEST_PRIOR_DRAWS))
     return scores(predict(before, dataset, dataset.x_test), dataset)
 
@@ -75,8 +75,8 @@ def noise_of(posterior: Posterior, dataset: Dataset) -> float:
 
 def noise_variance(posterior: Posterior, dataset: Dataset, gram: Gram) -> float:
     """The σ² that Grams are compared under."""
-    if dataset.truth:
-        gram = np.asarray(dataset.truth.kernel(dataset.probes, dataset.probes))
+    if dataset.true_kernel is not None:
+        gram = np.asarray(dataset.true_kernel(dataset.probes, dataset.probes))
     return floored_variance(noise_of(posterior, dataset), gram)
 
 
@@ -109,17 +109,17 @@ def _changes(metrics: dict[str, float], mean: Gram, before: Gram, variance: floa
         "kernel/drift": frobenius(mean, before),
         "kernel/drift_kl": gaussian_kl(before, mean, variance),
         "kernel/contraction": 1 - ratio(metrics["kernel/variance"], metrics["prior/kernel/variance"]),
-        "f/contraction": 1 - ratio(metrics["f/variance"], metrics["prior/f/variance"]),
+        "f/contraction": 1 - ratio(*(metrics.get(who + "f/variance", np.nan) for who in ("", "prior/"))),
     }
 
 
 def _evaluate(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Evaluation:
-    probes, truth, sites = dataset.probes, dataset.truth, Sites.of(dataset)
+    probes, kernel, sites = dataset.probes, dataset.true_kernel, Sites.of(dataset)
     before, limit = prior_of(posterior, dataset, key), prior_mean_kernel(posterior.model)
     moments, prior_moments = grams.gram_moments(posterior, probes), grams.gram_moments(before, probes)
     if limit is not None:
         prior_moments = prior_moments._replace(batches=Batched.exact(np.asarray(limit(probes, probes))))
-    true = np.asarray(truth.kernel(probes, probes)) if truth else None
+    true = None if kernel is None else np.asarray(kernel(probes, probes))
     variance = noise_variance(posterior, dataset, moments.mean)
     prediction = predict(posterior, dataset, dataset.x_test)
 
@@ -134,16 +134,16 @@ def _evaluate(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Eval
     found.add("", *member_metrics(posterior, before, dataset))
     found.add("", *predicted_error(posterior, dataset))
     found.arrays["noise_variance"] = np.array(variance)
-    if not has_density(prediction, dataset):
+    if len(dataset.x_test) and not has_density(prediction, dataset):
         warnings.append("y/log_lik and y/coverage95 are left out: some predictions have almost no spread.")
     gram = {"x": dataset.x_units.to_user(probes), "mean": moments.mean, "sd": moments.sd}
     gram["prior"] = prior_moments.mean
-    if truth and true is not None:
+    if dataset.truth and kernel is not None and true is not None:
         gram["true"] = true
-        found.add("true/", *describe(true, survey_kernel(truth.kernel, sites), sites, variance, None))
+        found.add("true/", *describe(true, survey_kernel(kernel, sites), sites, variance, None))
         for prefix in "", "prior/":
             found.add(prefix, property_errors(found.metrics, prefix))
-        oracle, notes = oracle_scores(dataset, truth)
+        oracle, notes = oracle_scores(dataset, dataset.truth)
         found.add("oracle/", oracle)
         warnings += notes
     metrics = {name: float(value) for name, value in sorted(found.metrics.items()) if np.isfinite(value)}

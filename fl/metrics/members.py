@@ -30,9 +30,9 @@ def _weights(draw: Draw) -> Array:
 
 def true_entry(model: Combination, dataset: Dataset) -> Float[np.ndarray, " entries"] | None:
     """One-hot on the only entry whose limit is a multiple of the teacher's kernel at the probes."""
-    if dataset.truth is None:
+    if dataset.true_kernel is None:
         return None
-    grams = (np.asarray(k(dataset.probes, dataset.probes)) for k in (dataset.truth.kernel, *model.limits()))
+    grams = (np.asarray(k(dataset.probes, dataset.probes)) for k in (dataset.true_kernel, *model.limits()))
     shapes = (gram / np.trace(gram) * len(gram) for gram in grams)
     true = next(shapes)
     matches = np.array([np.allclose(shape, true, rtol=1e-6, atol=1e-7) for shape in shapes], float)

@@ -25,6 +25,7 @@ def _factor(gram: np.ndarray, variance: float) -> np.ndarray | None:
 
 
 def _predict(dataset: Dataset, truth: Truth, lower: np.ndarray) -> Prediction:
+    assert truth.kernel is not None
     white = solve_triangular(lower, dataset.y_train, lower=True)
     means, variances = [], []
     for start in range(0, len(dataset.x_test), POINTS_PER_CALL):
@@ -42,6 +43,7 @@ def oracle_scores(dataset: Dataset, truth: Truth) -> tuple[dict[str, float], lis
     if (on_torus := torus_oracle(dataset, truth)) is not None:
         return scores(on_torus, dataset), []
     x = dataset.x_train
+    assert truth.kernel is not None
     if len(x) > MAX_ROWS:
         return {}, [f"The oracle metrics are left out: the true-kernel GP takes at most {MAX_ROWS:,} rows."]
     gram = np.asarray(truth.kernel(x, x))

@@ -7,15 +7,13 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from fl.config import DataConfig
+from fl.circulant import Circulant
 from fl.data.dataset import Dataset, Truth
-from fl.data.teacher import inputs_at
+from fl.data.teacher import InputLaw
 from fl.inference import Posterior
 from fl.inference.guards import DOUBTFUL_CONDITION
 from fl.kernels.torus import Torus
 from fl.models import Model
-from fl.models.gp import GaussianProcess
-from fl.models.torus import TorusModel
 from fl.theory.lattice import require_side
 from fl.theory.learning_curves import Spectra, expected_error, quadrature
 from fl.theory.torus_error import interpolation_error
@@ -61,11 +59,12 @@ def _on_torus(values: dict[str, float], dataset: Dataset, truth: Truth) -> Findi
 
 
 def _from_spectra(model: Model, noise: float, dataset: Dataset, truth: Truth) -> Findings:
-    data, rows = DataConfig(**dataset.source["data"]), len(dataset.x_train)
+    assert truth.kernel is not None
+    law, rows = InputLaw.among(dataset.source["data"]), len(dataset.x_train)
     sizes = np.unique(np.rint([rows, *np.geomspace(max(rows / 30, 1), 10 * rows, 40)]))
     here, curves = int(np.searchsorted(sizes, rows)), []
     for count in NODES:
-        x = inputs_at(data, quadrature(count, data.dim))
+        x = law.training(quadrature(count, law.dim))
         spectra = Spectra.of_grams(np.asarray(_gram(model, x, x)), np.asarray(truth.kernel(x, x)))
         curves.append(np.array([spectra.error(size, truth.noise, noise) for size in sizes]))
         if len(curves) > 1 and abs(curves[-2][here] / curves[-1][here] - 1) < SETTLED:
@@ -89,12 +88,13 @@ def _off_torus(model: Model, noise: float, dataset: Dataset, truth: Truth) -> Fi
         return {}, {}
 
     def exact(x: np.ndarray) -> float:
+        assert truth.kernel is not None
         return expected_error(lambda a, b: _gram(model, a, b), truth.kernel, x, test, truth.noise, noise)
 
     def agrees(predicted: float) -> bool:
         """With fresh inputs from a fixed seed, so that the verdict does not hang on this run's own gaps."""
-        data, rng = DataConfig(**dataset.source["data"]), np.random.default_rng(0)
-        draws = [exact(inputs_at(data, rng.random(x.shape))) for _ in range(min(MOST_ROWS // len(x), 16))]
+        law, rng = InputLaw.among(dataset.source["data"]), np.random.default_rng(0)
+        draws = [exact(law.training(rng.random(x.shape))) for _ in range(min(MOST_ROWS // len(x), 16))]
         return bool(draws) and 1 / TRUSTED_RATIO < predicted / float(np.mean(draws)) < TRUSTED_RATIO
 
     metrics, curve = _from_spectra(model, noise, dataset, truth) if _drawn_alike(dataset) else ({}, {})
@@ -110,7 +110,7 @@ def _off_torus(model: Model, noise: float, dataset: Dataset, truth: Truth) -> Fi
 def _drawn_alike(dataset: Dataset) -> bool:
     """Whether the training and test inputs are independent draws from one known distribution."""
     data = dataset.source.get("data")
-    return data is not None and data["teacher"] != "torus" and data["gap"] == data["shift"] == 0
+    return data is not None and data.get("teacher") != "torus" and data["gap"] == data["shift"] == 0
 
 
 def predicted_error(posterior: Posterior, dataset: Dataset) -> Findings:
@@ -119,8 +119,9 @@ def predicted_error(posterior: Posterior, dataset: Dataset) -> Findings:
     truth = dataset.truth
     if (
         truth is None
+        or truth.kernel is None
         or not len(dataset.x_train)
-        or not isinstance(posterior.model, GaussianProcess | TorusModel)
+        or not posterior.model.has_learning_curve
     ):
         return {}, {}
     model = posterior.model.at(
@@ -131,7 +132,7 @@ def predicted_error(posterior: Posterior, dataset: Dataset) -> Findings:
     values = {
         name: float(each) for name, each in jax.device_get(_hyperparameters(model)).items() if each.size == 1
     }
-    if isinstance(model, TorusModel):
+    if isinstance(jax.eval_shape(lambda each, x: each.covariance(x), model, dataset.x_train), Circulant):
         metrics, curve = _on_torus(values, dataset, truth)
     else:
         metrics, curve = _off_torus(model, values["noise"], dataset, truth)

@@ -21,6 +21,8 @@ def has_density(prediction: Prediction, dataset: Dataset) -> bool:
 
 
 def scores(prediction: Prediction, dataset: Dataset) -> dict[str, float]:
+    if not len(dataset.y_test):
+        return {}
     y, mean = dataset.y_units.to_user(dataset.y_test), prediction.mean
     squares = np.mean((mean - y) ** 2, axis=0)
     found = {"y/rmse": np.sqrt(squares.mean()), "f/variance": np.mean(prediction.sd_f**2)}

@@ -17,7 +17,6 @@ from fl.metrics.roughness import Steps, correlation_length, roughness, step_gram
 from fl.metrics.spectrum import Spectrum, spectrum_errors, spectrum_metrics
 from fl.metrics.units import unit_frequencies
 from fl.models import FeatureModel
-from fl.models.network import NetworkModel
 
 SURVEY_DRAWS = 400
 PROFILE_POINTS = 257
@@ -94,7 +93,7 @@ def survey_draws(posterior: Posterior, sites: Sites) -> tuple[Survey, Float[np.n
     each = kept.each(_look_at_draw, sites.steps.ends(), sites.line, sites.lags)
     blocks, profile, rows = jax.tree.map(lambda values: np.tensordot(kept.weights, values, axes=1), each)
     spectral = None if rows is None else density.density_of_rows(rows, sites.extent)
-    if isinstance(model, NetworkModel) and len(model.network.layers) == 1:
+    if model.depth() == 1:
         units = unit_frequencies(posterior)
         spectral = None if units is None else density.density_of_units(units, sites.extent)
     return Survey(blocks, profile, spectral), kept.quantiles(each[1])

@@ -2,13 +2,12 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jaxtyping import Array, Float
 
 from fl.inference import Draw, Posterior
 from fl.metrics.grams import without_rows
-from fl.models.network import NetworkModel
 
 UNIT_FLOATS = 2_000_000
 BINS = 40
@@ -25,19 +24,15 @@ class Frequencies(NamedTuple):
         return np.quantile(values, levels, axis=0, weights=self.weights, method="inverted_cdf")
 
 
-def _frequencies(draw: Draw) -> tuple[Array, Array]:
-    assert isinstance(draw.model, NetworkModel)
-    network = draw.model.network
-    first, lengthscale = network.layers[0], jnp.atleast_1d(network.lengthscale())[0]
-    return jnp.abs(first.weight_scale.get_value() * first.value[:, 0] / lengthscale), draw.model.variance()
+def _frequencies(draw: Draw) -> tuple[Array, Array] | None:
+    return draw.model.frequencies()
 
 
 def unit_frequencies(posterior: Posterior) -> Frequencies | None:
     """None unless the model is one network of cosine units."""
-    model = posterior.model
-    if not isinstance(model, NetworkModel) or model.network.layers[0].activation != "cos":
+    if (shapes := jax.eval_shape(lambda model: model.frequencies(), posterior.model)) is None:
         return None
-    kept = without_rows(posterior).thin(max(UNIT_FLOATS // model.width(), 1))
+    kept = without_rows(posterior).thin(max(UNIT_FLOATS // shapes[0].size, 1))
     values, variances = kept.each(_frequencies)
     return Frequencies(values, variances, kept.weights)
 

@@ -10,6 +10,7 @@ which the data soon forbid.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,6 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from fl.config import ModelConfig
 from fl.errors import InputError
 from fl.gaussian import Scalar
 from fl.kernels import Kernel
@@ -25,8 +25,9 @@ from fl.memory import require_memory
 from fl.models.base import FeatureModel, Inputs, Model, Offer, Points, Theta
 from fl.models.latent import Frozen, Hyper, Latent, hyper
 from fl.models.laws import Categorical, Law, Shape
-from fl.models.members import Combination, Dictionary, member_key, option, unit_config
-from fl.models.network import Layer, Network
+from fl.models.members import Combination, Dictionary, MembersSpec, member_key
+from fl.models.network import Layer, Network, lower_units
+from fl.options import Share
 
 MOST_MEMBERS = 100_000
 
@@ -80,22 +81,22 @@ class _Choice(Latent):
         return Categorical(log_probs.ravel())
 
 
-class Average(Combination):
-    def __init__(self, config: ModelConfig, dim: int) -> None:
-        super().__init__(config, dim)
+class AverageModel(Combination):
+    def __init__(self, spec: "Average", dim: int) -> None:
+        super().__init__(spec, dim)
         if self.count() > MOST_MEMBERS:
             raise InputError(
-                f"{self.count():,} members are more than the {MOST_MEMBERS:,} allowed; lower --model.copies"
+                f"{self.count():,} members are more than the {MOST_MEMBERS:,} allowed; lower `model.copies`"
             )
-        limit_weight = option(config, "limit_weight")
+        limit_weight = spec.limit_weight
         prior = np.full((self.copies, len(self.kernel_of)), (1 - limit_weight) / self.count())
         prior[0, 0] += limit_weight
-        self.choice = _Choice(prior, np.asarray(self.ratios.get_value()), hyper(config, "lengthscale", dim))
-        self.bayesian = config.weighting == "evidence"
-        if not self.bayesian and config.learn:
+        self.choice = _Choice(prior, np.asarray(self.ratios.get_value()), hyper(spec, "lengthscale", dim))
+        self.bayesian = spec.weighting == "evidence"
+        if not self.bayesian and spec.learn:
             raise InputError(
-                f"--model.weighting uniform ignores the evidence, so it cannot learn the {config.learn[0]}; "
-                "give a bare --model.learn"
+                f"`model.weighting='uniform'` ignores the evidence, so it cannot learn the {spec.learn[0]}; "
+                "give `model.learn=()`"
             )
 
     @property
@@ -114,7 +115,7 @@ class Average(Combination):
     def hyperparameters(self) -> dict[str, Array]:
         return super().hyperparameters() | {"lengthscale": self.chosen_lengthscale()}
 
-    def leap(self, key: PRNGKeyArray) -> Theta:
+    def propose_jump(self, key: PRNGKeyArray) -> Theta:
         """Any member, with a long step in l.
 
         Each family fits the data at a lengthscale of its own, so on much data neither can change alone.
@@ -134,7 +135,7 @@ class Average(Combination):
         return super().offers() - (set() if self.bayesian else {Offer.BAYESIAN})
 
 
-class _KernelAverage(Average):
+class _KernelAverage(AverageModel):
     dictionary: Dictionary
 
     def gram(self, x: Inputs, z: Points) -> Float[Array, "rows points"]:
@@ -158,15 +159,15 @@ def _draw_units(layer: Layer, key: PRNGKeyArray, depth: ArrayLike, members: Arra
     return jax.vmap(lambda key: layer.law().sample(key, layer.value.shape))(keys)
 
 
-class _BasisAverage(Average, FeatureModel):
+class _BasisAverage(AverageModel, FeatureModel):
     """The bases share one network's layers, which are given the chosen member's units."""
 
-    def __init__(self, config: ModelConfig, dim: int, key: PRNGKeyArray) -> None:
-        super().__init__(config, dim)
-        networks = [Network(unit_config(config, name), dim, key, learned=False) for name in self.names]
+    def __init__(self, spec: "Average", dim: int, key: PRNGKeyArray) -> None:
+        super().__init__(spec, dim)
+        networks = [Network(spec.at_unit_scale(each), dim, key, learned=False) for each in spec.all_kernels()]
         self.layers = networks[0].layers
         floats = self.count() * sum(layer.value.size for layer in self.layers)
-        require_memory(4 * floats, f"{self.count():,} bases", "lower --model.copies or --model.width")
+        require_memory(4 * floats, f"{self.count():,} bases", "lower `model.copies` or `model.width`")
         kernel_of = np.tile(self.kernel_of, self.copies)
         stacks = [np.empty((self.count(), *layer.value.shape)) for layer in self.layers]
         for index, network in enumerate(networks):
@@ -185,12 +186,44 @@ class _BasisAverage(Average, FeatureModel):
         return len(self.layers[-1].value)
 
     def working_floats(self, rows: int) -> int:
-        return super().working_floats(rows) + 4 * (len(self.layers) - 1) * rows * self.width()
+        return super().working_floats(rows) + 4 * rows * lower_units(self.layers)
 
 
-def build(config: ModelConfig, dim: int, key: PRNGKeyArray) -> Model:
-    if config.member == "bnn":
-        raise InputError(
-            "an average's bases are fixed; use --model.member rff or gp, or --model.kind mixture"
-        )
-    return _KernelAverage(config, dim) if config.member == "gp" else _BasisAverage(config, dim, key)
+class Average(MembersSpec):
+    """A model average: one of J members made the data, with prior π = (1 − M_k)/J + M_k·e.
+
+    e marks the first member. The members are each of `kernels` at each of `lengthscale_ratios` times the
+    lengthscale. It also takes the options of `BNN`, for members that are networks.
+
+    Parameters
+    ----------
+    member
+        `rff` for fixed bases of `width` features, or `gp` for exact kernels.
+    kernels
+        As for `GP`, if the members are exact; `kernel` alone unless given.
+    lengthscale_ratios
+        The members' lengthscales, as multiples of `lengthscale`.
+    copies
+        Independent bases for each kernel and lengthscale.
+    limit_weight
+        M_k.
+    weighting
+        `evidence` gives the posterior. `uniform` fits each member, but keeps the weights π.
+
+    Examples
+    --------
+    >>> x = np.linspace(-2, 2, 20)
+    >>> posterior = fl.fit(fl.models.Average(member="gp", lengthscale_ratios=[0.1, 2]), x, np.sin(x))
+    >>> posterior.weights.round(2).tolist()
+    [0.0, 1.0]
+    """
+
+    limit_weight: Share = 0.0
+    weighting: Literal["evidence", "uniform"] = "evidence"
+
+    def build(self, dim: int, key: PRNGKeyArray) -> Model:
+        if self.member == "bnn":
+            raise InputError(
+                "an average's bases are fixed; use `model.member='rff'` or gp, or `model=Mixture()`"
+            )
+        return _KernelAverage(self, dim) if self.member == "gp" else _BasisAverage(self, dim, key)

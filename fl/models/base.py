@@ -6,7 +6,7 @@ be passed through `jit`, `grad` and `vmap`.
 
 import enum
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,9 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
 
-from fl.config import ModelConfig
+from fl.errors import InputError
 from fl.gaussian import Covariance, Dense, Features, Scalar, Targets, draw_normal, plus_identity
+from fl.kernels import Kernel
 from fl.models.latent import Hyper, Latent, hyper
 from fl.models.laws import Categorical, UnitLaw
 
@@ -26,13 +27,19 @@ Points = Float[Array, "points dim"]
 
 
 class Offer(enum.Enum):
-    """What a model can offer a method. The value completes the sentence "The method needs …"."""
+    """What a model can offer a method. The value completes the sentence "The method needs …".
+
+    Examples
+    --------
+    >>> fl.models.Offer.READOUT.value
+    'finitely many features with an explicit readout'
+    """
 
     DIFFERENTIABLE = "a θ with no discrete choice in it"
     ENUMERABLE = "a θ that takes finitely many values, so no learned weights or hyperparameters"
     READOUT = "finitely many features with an explicit readout"
-    PARAMETERS = "something to learn (see --model.learn)"
-    UNKNOWNS = "an explicit readout, or something to learn (see --model.learn)"
+    PARAMETERS = "something to learn (see `model.learn`)"
+    UNKNOWNS = "an explicit readout, or something to learn (see `model.learn`)"
     BAYESIAN = "draws weighted by their evidence"
 
 
@@ -58,9 +65,29 @@ class Rescaling(NamedTuple):
 
 
 class Model(nnx.Module):
-    """A subclass holds `Latent` modules and defines `gram`. The rest follows from those."""
+    """A prior over kernels, holding one value of θ. A `ModelSpec` builds it.
 
-    def __init__(self, config: ModelConfig) -> None:
+    A subclass holds `Latent` modules and `hyper`s, which make up θ, and defines `gram`. The evidence
+    N(y; 0, K_θ + σ²I), predictions, and the methods that can fit it all follow from those.
+
+    Parameters
+    ----------
+    config
+        The `ModelSpec`, from which it takes the noise and the output bias.
+
+    Examples
+    --------
+    >>> class Quadratic(fl.models.Model):
+    ...     def gram(self, x, z):
+    ...         return (1 + x @ z.T) ** 2
+    >>> Quadratic(fl.models.ModelSpec(noise=0.2)).gram(jnp.ones((1, 2)), jnp.ones((1, 2))).tolist()
+    [[9.0]]
+    """
+
+    has_learning_curve: ClassVar[bool] = False
+    """Whether it is a GP with few hyperparameters, so that theory predicts its error from its mean θ."""
+
+    def __init__(self, config: Any) -> None:
         self.noise = hyper(config, "noise")
         self.output_bias = config.output_bias
 
@@ -71,6 +98,26 @@ class Model(nnx.Module):
     def variances(self, x: Inputs) -> Float[Array, " rows"]:
         """The diagonal of `gram(x, x)`."""
         return jax.vmap(lambda row: self.gram(row[None], row[None])[0, 0])(x)
+
+    def layer_gram(self, x: Inputs, z: Points, layer: int) -> Float[Array, "rows points"]:
+        """The Gram of a hidden layer, counted from 0. The last layer's is `gram`."""
+        raise InputError("only a BNN or an RFF has a Gram for each layer; leave out `layer`")
+
+    def prior_mean_kernel(self) -> Kernel | None:
+        """E K_θ under the prior, if that is known without sampling."""
+        return None
+
+    def frequencies(self) -> tuple[Float[Array, " units"], Scalar] | None:
+        """For a network of cosines, |ω| of each first-layer unit along the first input, and the variance."""
+        return None
+
+    def depth(self) -> int:
+        """The number of hidden layers that have a `layer_gram`."""
+        return 0
+
+    def hypers(self) -> list[Hyper]:
+        """Every hyperparameter, fixed or learned."""
+        return [module for _, module in nnx.iter_modules(self) if isinstance(module, Hyper)]
 
     def latents(self) -> dict[str, Latent]:
         """The modules that hold θ, by name."""
@@ -115,7 +162,7 @@ class Model(nnx.Module):
 
     def hyperparameters(self) -> dict[str, Array]:
         """Every hyperparameter's value, fixed or learned, by label."""
-        return {module.name: module() for _, module in nnx.iter_modules(self) if isinstance(module, Hyper)}
+        return {each.name: each() for each in self.hypers()}
 
     def choices(self) -> dict[str, Categorical]:
         """The discrete entries of θ, with their laws."""
@@ -141,7 +188,7 @@ class Model(nnx.Module):
     def rescalings(self) -> list[Rescaling]:
         return []
 
-    def leap(self, key: PRNGKeyArray) -> Theta:
+    def propose_jump(self, key: PRNGKeyArray) -> Theta:
         """New values for some entries of θ, from a symmetric proposal that links the posterior's modes."""
         return {}
 
@@ -181,9 +228,24 @@ class Model(nnx.Module):
 
 
 class FeatureModel(Model):
-    """K_θ = ΦΦᵀ, so f = Φv with a readout v ~ N(0, I). A subclass defines `features`."""
+    """K_θ = ΦΦᵀ, so f = Φv with a readout v ~ N(0, I). A subclass defines `features` and `width`.
+
+    Its cost is linear in the rows, and the methods that move the readout can fit it.
+
+    Examples
+    --------
+    >>> class Line(fl.models.FeatureModel):
+    ...     def features(self, x):
+    ...         return x
+    ...
+    ...     def width(self):
+    ...         return 1
+    >>> Line(fl.models.ModelSpec()).gram(jnp.array([[2.0]]), jnp.array([[3.0]])).tolist()
+    [[6.0]]
+    """
 
     def features(self, x: Inputs) -> Float[Array, "rows width"]:
+        """Φ at these rows."""
         raise NotImplementedError
 
     def width(self) -> int:

@@ -1,16 +1,18 @@
 """A small convolutional network on rows that are flattened images, with the prior of any module."""
 
 import math
+from typing import Annotated
 
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
+from pydantic import Field
 
-from fl.config import ModelConfig
 from fl.errors import InputError
 from fl.memory import require_memory
-from fl.models.module import ModuleModel
+from fl.models.module import ModuleModel, ModuleSpec
 from fl.models.network import ACTIVATIONS
+from fl.options import Activation, Count, usual_weight_scale
 
 Maps = Float[Array, "rows height width channels"]
 
@@ -38,16 +40,16 @@ class ConvNet(nnx.Module):
     A convolution is written as a product with patches, since XLA's own is slow in float64 on a CPU.
     """
 
-    def __init__(self, config: ModelConfig, image: tuple[int, ...]) -> None:
-        self.image, self.activation = image, config.activation
+    def __init__(self, spec: "CNN", image: tuple[int, ...]) -> None:
+        self.image, self.activation = image, spec.activation
         *sides, channels = image
         self.layers = nnx.List[nnx.Linear]()
-        for _ in range(config.depth):
+        for _ in range(spec.depth):
             fan_in = channels * math.prod(3 if side > 1 else 1 for side in sides)
             self.layers.append(
-                nnx.Linear(fan_in, config.width, kernel_init=nnx.initializers.zeros, rngs=nnx.Rngs(0))
+                nnx.Linear(fan_in, spec.width, kernel_init=nnx.initializers.zeros, rngs=nnx.Rngs(0))
             )
-            sides, channels = [-(-side // 2) for side in sides], config.width
+            sides, channels = [-(-side // 2) for side in sides], spec.width
 
     def __call__(self, x: Float[Array, "rows dim"]) -> Maps:
         maps = x.reshape(len(x), *self.image)
@@ -56,22 +58,57 @@ class ConvNet(nnx.Module):
         return maps
 
 
-def _image(config: ModelConfig, dim: int) -> tuple[int, ...]:
+def _image(spec: "CNN", dim: int) -> tuple[int, ...]:
     """Height, width and channels."""
-    image = config.image or (math.isqrt(dim),) * 2
+    image = spec.image or (math.isqrt(dim),) * 2
     if math.prod(image) != dim:
-        shape = "×".join(map(str, image)) if config.image else "square"
+        shape = "×".join(map(str, image)) if spec.image else "square"
         raise InputError(
             f"{dim} inputs do not make a {shape} image; give its height, width and any channels in "
-            "--model.image, and its pixels, row by row, in --data.inputs"
+            "`model.image`, and its pixels, row by row, in `data.inputs`"
         )
     return (*image, 1)[:3]
 
 
-def build(config: ModelConfig, dim: int, key: PRNGKeyArray) -> ModuleModel:
-    if config.kernel != "rbf":
-        raise InputError(f"--model.kernel {config.kernel} does nothing in a cnn; leave it out")
-    image = _image(config, dim)
-    weights = 9 * config.width * (image[2] + (config.depth - 1) * config.width)
-    require_memory(16 * weights, "this network's weights", "lower --model.width or --model.depth")
-    return ModuleModel(config, dim, key, ConvNet(config, image), redraw=True)
+class CNN(ModuleSpec):
+    """A small convolutional network on rows that are flattened images, with the prior of a `Module`.
+
+    Each of `depth` layers convolves with `width` filters of 3×3 pixels, applies `activation`, and averages
+    2×2 blocks. The last maps are the features.
+
+    Parameters
+    ----------
+    image
+        The height, the width and any channels; square unless given. A sequence has height 1.
+    width, depth, activation
+        The filters in a layer, the layers, and their nonlinearity.
+    weight_scale
+        σ_w; √2 for `relu` and otherwise 1, unless given.
+    frozen
+        Keep one prior draw of the filters.
+
+    Examples
+    --------
+    >>> images = np.random.default_rng(0).random((6, 16))
+    >>> model = fl.models.CNN(width=3, activation="relu", frozen=True)
+    >>> fl.fit(model, images, images.mean(1)).model.width()
+    12
+    """
+
+    image: Annotated[tuple[Count, ...], Field(max_length=3)] = ()
+    width: Count = 128
+    depth: Count = 1
+    activation: Activation = "cos"
+
+    def check(self) -> None:
+        if len(self.image) == 1:
+            raise InputError(f"`model.image` needs a height and a width; a sequence is 1 {self.image[0]}")
+
+    def weight_sd(self) -> float:
+        return self.weight_scale or usual_weight_scale(self.activation)
+
+    def build(self, dim: int, key: PRNGKeyArray) -> ModuleModel:
+        image = _image(self, dim)
+        weights = 9 * self.width * (image[2] + (self.depth - 1) * self.width)
+        require_memory(16 * weights, "this network's weights", "lower `model.width` or `model.depth`")
+        return ModuleModel(self, dim, key, ConvNet(self, image), redraw=True)

@@ -5,26 +5,28 @@ E‖g(x) − g(z)‖² ≈ ‖x − z‖²/d for close points, whatever q is. So
 standardised rows lie about √2 apart in any dimension d.
 """
 
-import jax
-from jaxtyping import Array, Float, PRNGKeyArray
+from typing import Annotated
 
-from fl.config import ModelConfig
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+from pydantic import Field
+
 from fl.errors import InputError
 from fl.models.base import Inputs, Model, Points
+from fl.models.kernel_spec import NetworkSpec
 from fl.models.latent import Latent
-from fl.models.members import option, unit_config
-from fl.models.named_kernel import NamedKernel
 from fl.models.network import Network
+from fl.models.own_kernel import kernel_module
 
 
-class DeepKernel(Model):
-    def __init__(self, config: ModelConfig, dim: int, key: PRNGKeyArray) -> None:
-        super().__init__(config)
-        outputs = option(config, "embedding_dim")
+class DeepKernelModel(Model):
+    def __init__(self, spec: NetworkSpec, outputs: int, dim: int, key: PRNGKeyArray) -> None:
+        super().__init__(spec)
         network_key, projection_key = jax.random.split(key)
-        self.layers = Network(unit_config(config, "rbf"), dim, network_key, learned=True).layers
-        self.projection = Latent(jax.random.normal(projection_key, (config.width, outputs)))
-        self.kernel = NamedKernel(config, outputs)
+        self.layers = Network(spec.at_unit_scale("rbf"), dim, network_key, learned=True).layers
+        self.projection = Latent(jax.random.normal(projection_key, (spec.widths()[-1], outputs)))
+        self.kernel = kernel_module(spec, outputs)
 
     def embed(self, x: Inputs) -> Float[Array, "rows outputs"]:
         h = x / x.shape[1] ** 0.5
@@ -38,12 +40,35 @@ class DeepKernel(Model):
     def variances(self, x: Inputs) -> Float[Array, " rows"]:
         return self.kernel().variances(self.embed(x))
 
+    def check_rows(self, x: np.ndarray, y: np.ndarray) -> None:
+        self.kernel.check_rows(np.random.default_rng(0).normal(size=(64, self.projection.value.shape[1])))
+
     def working_floats(self, rows: int) -> int:
-        width, outputs = self.projection.value.shape
-        return (8 + outputs + self.kernel.working_grams()) * rows**2 + 4 * len(self.layers) * rows * width
+        units, outputs = sum(len(layer.value) for layer in self.layers), self.projection.value.shape[1]
+        return (8 + outputs + self.kernel.working_grams()) * rows**2 + 4 * rows * units
 
 
-def build(config: ModelConfig, dim: int, key: PRNGKeyArray) -> DeepKernel:
-    if config.ard:
-        raise InputError("a deep kernel's network already weighs its inputs; leave out --model.ard")
-    return DeepKernel(config, dim, key)
+class DeepKernel(NetworkSpec):
+    """Deep kernel learning: K(x, z) = k(g(x), g(z)), with g(x) = h(x/√d)·V/√q and V ~ N(0, I).
+
+    h is the last hidden layer of a `BNN`, whose options it takes. θ is h's weights and V.
+
+    Parameters
+    ----------
+    kernel
+        k, with its `lengthscale` and `variance`, as in `GP`.
+    embedding_dim
+        q. With fewer than 3, the image of the inputs crosses itself, and chains mix slowly.
+
+    Examples
+    --------
+    >>> fl.models.DeepKernel(kernel="matern52", width=16).embedding_dim
+    4
+    """
+
+    embedding_dim: Annotated[int, Field(ge=1, le=64)] = 4
+
+    def build(self, dim: int, key: PRNGKeyArray) -> DeepKernelModel:
+        if self.ard:
+            raise InputError("a deep kernel's network already weighs its inputs; leave out `model.ard`")
+        return DeepKernelModel(self, self.embedding_dim, dim, key)

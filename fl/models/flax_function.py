@@ -10,7 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from fl.errors import InputError
 
-Module = nnx.Module | linen.Module
+FlaxModule = nnx.Module | linen.Module
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +62,7 @@ def take_apart(module: object, dim: int, key: PRNGKeyArray) -> Parts:
         learned = rest.pop("params", {})
     else:
         given = f"the class {module.__name__}" if isinstance(module, type) else f"a {type(module).__name__}"
-        raise InputError(f"`features` is {given}; give an instance of a Flax module, NNX or linen")
+        raise InputError(f"the module is {given}; give an instance of a Flax module, NNX or linen")
     parameters = {_dotted(path): jnp.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(learned)}
     return Parts(Function(code, jax.tree.structure((learned, rest))), parameters, jax.tree.leaves(rest))
 

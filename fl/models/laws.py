@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax.scipy.special import gammaln
 from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
 
-from fl.config import Prior
 from fl.gaussian import Scalar
+from fl.options import Prior
 
 Shape = tuple[int, ...]
 LOG_2PI = 1.8378770664093453

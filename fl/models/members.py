@@ -4,22 +4,26 @@ An entry of the list is a kernel at one multiple of the model's lengthscale. Wit
 j // E of entry j % E, so asking for more copies keeps the earlier members.
 """
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from pydantic import Field
 
-from fl.config import ModelConfig
 from fl.errors import InputError
 from fl.kernels import Kernel
+from fl.kernels.function import label_of
+from fl.kernels.named import KernelLike, text_or_kernel
 from fl.models.base import Model
+from fl.models.kernel_spec import NetworkSpec
 from fl.models.latent import Frozen, Hyper, hyper
-from fl.models.named_kernel import NamedKernel
+from fl.models.own_kernel import kernel_module
+from fl.options import Count, Positive
 
+Ratios = Annotated[tuple[Positive, ...], Field(min_length=1)]
 MOST_KERNELS = 16
 MOST_RATIOS = 1000
 
@@ -30,17 +34,37 @@ class Entry(NamedTuple):
     """None for a kernel that has no lengthscale, which is listed once."""
 
 
-def option(config: ModelConfig, name: str) -> Any:
-    """An option that `resolve_model` has filled in."""
-    value = getattr(config, name)
-    assert value is not None, name
-    return value
+class MembersSpec(NetworkSpec):
+    """A model whose members are each of `kernels` at each of `lengthscale_ratios` times the lengthscale."""
 
+    member: Literal["rff", "bnn", "gp"] = "rff"
+    kernels: tuple[KernelLike, ...] = ()
+    lengthscale_ratios: Ratios = (0.5, 1.0, 2.0)
+    copies: Count = 1
 
-def unit_config(config: ModelConfig, kernel: str) -> ModelConfig:
-    """The config of a member, whose lengthscale and variance are 1 because the whole model holds its own."""
-    learn = tuple(name for name in config.learn or () if name not in ("lengthscale", "variance"))
-    return replace(config, kernel=kernel, kernels=None, lengthscale=1.0, variance=1.0, learn=learn, ard=False)
+    def all_kernels(self) -> tuple[KernelLike, ...]:
+        return self.kernels or (self.kernel,)
+
+    def check(self) -> None:
+        vars(self)["kernels"] = tuple(text_or_kernel(each, "model.kernels") for each in self.kernels)
+        super().check()
+        if self.kernels and self.kernel not in ("rbf", *self.kernels):
+            raise InputError(f"`model.kernels` replaces `model.kernel` {self.kernel}; list it there instead")
+        for name, most in ("kernels", MOST_KERNELS), ("lengthscale_ratios", MOST_RATIOS):
+            values = getattr(self, name)
+            if len(set(values)) < len(values):
+                raise InputError(f"`model.{name}` lists a value twice; use `model.copies` to repeat members")
+            if len(values) > most:
+                raise InputError(f"`model.{name}` lists {len(values):,} values; give at most {most:,}")
+        if self.member == "gp" and self.copies > 1:
+            raise InputError("copies of an exact kernel are all alike; leave out `model.copies`")
+        texts = [each for each in self.all_kernels() if isinstance(each, str)]
+        layered = self.member != "gp" or any("network" in text for text in texts)
+        if not layered and not self.has_default_layers():
+            raise InputError(
+                "these exact kernels have no layers; leave out `model.activation` and `model.depth`, "
+                "or use `model.member='rff'`"
+            )
 
 
 def member_key(key: PRNGKeyArray, member: ArrayLike) -> PRNGKeyArray:
@@ -54,17 +78,21 @@ def _lengthscales(module: nnx.Module) -> list[Hyper]:
 
 
 class Dictionary(nnx.Module):
-    """Named kernels, each of which can be had at any value of the model's lengthscale.
+    """Kernels, each of which can be had at any value of the model's lengthscale.
 
-    A lengthscale written in an expression holds at the config's value, and moves in proportion.
+    A lengthscale written in an expression holds at the model's given value, and moves in proportion.
     """
 
-    def __init__(self, config: ModelConfig, names: tuple[str, ...], dim: int) -> None:
-        own = (replace(unit_config(config, name), lengthscale=config.lengthscale) for name in names)
-        self.kernels = nnx.List(NamedKernel(each, dim, f"member{index}_") for index, each in enumerate(own))
-        self.centre = Frozen(jnp.asarray(config.lengthscale, float))
+    def __init__(self, spec: MembersSpec, dim: int) -> None:
+        units = [
+            spec.at_unit_scale(each).replace(lengthscale=spec.lengthscale) for each in spec.all_kernels()
+        ]
+        self.kernels = nnx.List(
+            kernel_module(each, dim, f"member{index}_") for index, each in enumerate(units)
+        )
+        self.centre = Frozen(jnp.asarray(spec.lengthscale, float))
         self.working_grams = tuple(
-            NamedKernel(replace(config, kernel=name), dim).working_grams() for name in names
+            kernel_module(each.replace(learn=spec.learn), dim).working_grams() for each in units
         )
 
     def __call__(self, index: int, lengthscale: Array) -> Kernel:
@@ -74,47 +102,29 @@ class Dictionary(nnx.Module):
         return copy()
 
 
-def _kernel_names(config: ModelConfig) -> tuple[str, ...]:
-    names, ratios = option(config, "kernels"), option(config, "lengthscale_ratios")
-    if names and config.kernel not in ("rbf", *names):
-        raise InputError(f"--model.kernels replaces --model.kernel {config.kernel}; list it there instead")
-    for flag, values, most in ("kernels", names, MOST_KERNELS), ("lengthscale-ratios", ratios, MOST_RATIOS):
-        if len(set(values)) < len(values):
-            raise InputError(f"--model.{flag} lists a value twice; use --model.copies to repeat members")
-        if len(values) > most:
-            raise InputError(f"--model.{flag} lists {len(values):,} values; give at most {most:,}")
-    if config.member == "gp" and option(config, "copies") > 1:
-        raise InputError("copies of an exact kernel are all alike; leave out --model.copies")
-    names = names or (config.kernel,)
-    layered = config.member != "gp" or any("network" in name for name in names)
-    if not layered and (config.activation, config.depth) != ("cos", 1):
-        raise InputError(
-            "these exact kernels have no layers; leave out --model.activation and --model.depth, "
-            "or use --model.member rff"
-        )
-    return names
-
-
 class Combination(Model):
     """A model made of members. A subclass gives it a `lengthscale` and defines `shares`."""
 
     lengthscale: Hyper
 
-    def __init__(self, config: ModelConfig, dim: int) -> None:
-        super().__init__(config)
-        self.variance = hyper(config, "variance")
-        self.names, self.copies = _kernel_names(config), int(option(config, "copies"))
-        exact = config.member == "gp"
-        named = (config.activation, config.depth) == ("cos", 1) and "smoothness" not in (config.learn or ())
-        self.dictionary = nnx.data(Dictionary(config, self.names, dim) if exact or named else None)
+    def __init__(self, spec: MembersSpec, dim: int) -> None:
+        super().__init__(spec)
+        self.variance, self.copies = hyper(spec, "variance"), spec.copies
+        self.names = tuple(
+            label_of(each).partition(" ")[0] if isinstance(each, Kernel) else str(each)
+            for each in spec.all_kernels()
+        )
+        exact = spec.member == "gp"
+        named = spec.has_default_layers() and "smoothness" not in spec.learn
+        self.dictionary = nnx.data(Dictionary(spec, dim) if exact or named else None)
         """The members themselves, or the kernels that single cosine layers tend to."""
-        self.frequency_scale = Frozen(jnp.asarray(1 if exact else config.weight_scale, float))
+        self.frequency_scale = Frozen(jnp.asarray(1 if exact else spec.weight_sd(), float))
         self.scaled = (True,) * len(self.names)
         if self.dictionary is not None:
             self.scaled = tuple(bool(_lengthscales(kernel)) for kernel in self.dictionary.kernels)
-        if not any(self.scaled) and "lengthscale" in (config.learn or ()):
-            raise InputError("none of these members has a lengthscale; leave it out of --model.learn")
-        ratios = [option(config, "lengthscale_ratios") if scaled else (1.0,) for scaled in self.scaled]
+        if not any(self.scaled) and "lengthscale" in spec.learn:
+            raise InputError("none of these members has a lengthscale; leave it out of `model.learn`")
+        ratios = [spec.lengthscale_ratios if scaled else (1.0,) for scaled in self.scaled]
         self.kernel_of = tuple(index for index, own in enumerate(ratios) for _ in own)
         """Each entry's position in `names`."""
         self.ratios = Frozen(jnp.asarray(np.concatenate(ratios)))
@@ -122,6 +132,10 @@ class Combination(Model):
     def shares(self) -> Float[Array, " members"]:
         """Each member's part of the kernel; they sum to 1."""
         raise NotImplementedError
+
+    def check_rows(self, x: np.ndarray, y: np.ndarray) -> None:
+        for kernel in () if self.dictionary is None else self.dictionary.kernels:
+            kernel.check_rows(x)
 
     def count(self) -> int:
         """J, the number of members."""

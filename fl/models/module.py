@@ -9,8 +9,12 @@ other axes make the fan-in.
 """
 
 import contextlib
+import inspect
 import math
 from collections.abc import Iterator
+from dataclasses import field
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,28 +22,41 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from fl.config import ModelConfig
 from fl.errors import InputError
+from fl.kernels.function import described
 from fl.memory import require_memory
 from fl.models.base import FeatureModel, Inputs
-from fl.models.flax_function import take_apart
+from fl.models.flax_function import FlaxModule, take_apart
 from fl.models.latent import Frozen, Latent, hyper
-from fl.models.members import option
+from fl.models.spec import ScaledSpec
+from fl.options import NonNegative, Positive
 
 CHECKED_ROWS = 8
-LAYER_OPTIONS = ("width", "depth", "activation", "kernel")
+
+
+class ModuleSpec(ScaledSpec):
+    """A model whose features come from a Flax module. Inputs reach the module as they are."""
+
+    lengthscale: Positive = 1.0
+    weight_scale: Positive | None = None
+    bias_scale: NonNegative = 1.0
+    frozen: bool = False
+
+    def weight_sd(self) -> float:
+        """σ_w."""
+        return self.weight_scale or 1.0
 
 
 class _Parameter(Latent):
     """centre + sd × a standard normal, which is what θ holds. Call it for its value."""
 
-    def __init__(self, config: ModelConfig, path: str, white: Array, learned: bool) -> None:
+    def __init__(self, spec: ModuleSpec, path: str, white: Array, learned: bool) -> None:
         super().__init__(white, learned)
         name = path.rpartition(".")[2]
         if white.ndim > 1 and name not in ("bias", "scale"):
-            sd = option(config, "weight_scale") / math.prod(white.shape[:-1]) ** 0.5
+            sd = spec.weight_sd() / math.prod(white.shape[:-1]) ** 0.5
         else:
-            sd = config.bias_scale
+            sd = spec.bias_scale
         self.centre, self.sd = float(name == "scale"), Frozen(jnp.asarray(np.asarray(sd, float)))
 
     def __call__(self) -> Array:
@@ -70,12 +87,10 @@ def _trying(name: str, dim: int) -> Iterator[None]:
 
 
 class ModuleModel(FeatureModel):
-    def __init__(
-        self, config: ModelConfig, dim: int, key: PRNGKeyArray, module: object, redraw: bool
-    ) -> None:
+    def __init__(self, spec: ModuleSpec, dim: int, key: PRNGKeyArray, module: object, redraw: bool) -> None:
         """Unless `redraw`, frozen parameters keep the module's own values."""
-        super().__init__(config)
-        self.lengthscale, self.variance = hyper(config, "lengthscale", dim), hyper(config, "variance")
+        super().__init__(spec)
+        self.lengthscale, self.variance = hyper(spec, "lengthscale", dim), hyper(spec, "variance")
         self.name = type(module).__name__
         with _trying(self.name, dim):
             self.function, given, others = take_apart(module, dim, key)
@@ -84,7 +99,7 @@ class ModuleModel(FeatureModel):
         for index, (path, value) in enumerate(given.items()):
             if redraw and jnp.issubdtype(value.dtype, jnp.floating):
                 white = jax.random.normal(jax.random.fold_in(key, index), value.shape)
-                parameters[path] = _Parameter(config, path, white, learned=not config.frozen)
+                parameters[path] = _Parameter(spec, path, white, learned=not spec.frozen)
             else:
                 parameters[path] = _Given(value)
         self.paths, self.module = tuple(parameters), nnx.data(parameters)
@@ -147,17 +162,64 @@ def features_at(model: FeatureModel, x: Array) -> Array:
     return model.features(x)
 
 
-def build(config: ModelConfig, dim: int, key: PRNGKeyArray, features: object = None) -> ModuleModel:
-    if features is None:
-        raise InputError(
-            "--model.kind module needs a Flax module, so it works only from Python: "
-            "fl.run(config, features=module)"
-        )
-    for name in LAYER_OPTIONS:
-        if getattr(config, name) != getattr(ModelConfig(), name):
+def _signature(maker: Any) -> inspect.Signature:
+    """An NNX class shows only `*args, **kwargs`, so a class's own `__init__` is read instead."""
+    inner, keywords = (maker.func, maker.keywords) if isinstance(maker, partial) else (maker, {})
+    init = getattr(inner, "__init__", inner)
+    try:
+        return inspect.signature(partial(init, None, **keywords) if isinstance(inner, type) else maker)
+    except ValueError as error:
+        raise InputError(f"cannot make a module from {described(maker)}: {error}; give an instance") from None
+
+
+class Module(ModuleSpec):
+    """Any Flax module g as the feature map: Φ = √(variance/M)·g(x/l), where M counts a row's outputs.
+
+    θ is the module's parameters, which are independent normals: N(0, σ_w²/fan-in) for a matrix or a filter
+    bank, N(1, σ_b²) for one named `scale`, and N(0, σ_b²) for any other. It also takes the options of
+    `ModelSpec`.
+
+    Parameters
+    ----------
+    module
+        An NNX or linen module that maps (rows, dim) to (rows, features). It may also be a class or a
+        function that makes one, which is given `dim` and `rngs` if it has arguments of those names.
+    lengthscale, variance, ard
+        As in `BNN`, but l is 1 unless given.
+    weight_scale, bias_scale
+        σ_w and σ_b; 1 unless given.
+    frozen
+        Keep the module's own values, as for a pretrained network.
+
+    Examples
+    --------
+    >>> from flax import nnx
+    >>> layer = nnx.Sequential(nnx.Linear(1, 8, rngs=nnx.Rngs(0)), nnx.tanh)
+    >>> posterior = fl.fit(fl.models.Module(layer, frozen=True), [-1.0, 1.0], [0.0, 1.0])
+    >>> posterior.gram([0.0, 0.5, 1.0]).shape
+    (3, 3)
+    """
+
+    module: Any = field(kw_only=False)
+
+    def check(self) -> None:
+        if self.frozen and (self.weight_sd(), self.bias_scale) != (1, 1):
             raise InputError(
-                f"--model.{name} does nothing in a module, which has its own layers; leave it out"
+                "a frozen module keeps its values; leave out `model.weight_scale` and `model.bias_scale`"
             )
-    if config.frozen and (config.weight_scale, config.bias_scale) != (1, 1):
-        raise InputError("a frozen module keeps its values; leave out --model.weight-scale and bias-scale")
-    return ModuleModel(config, dim, key, features, redraw=not config.frozen)
+
+    def build(self, dim: int, key: PRNGKeyArray) -> ModuleModel:
+        module = self.module
+        if callable(module) and not isinstance(module, FlaxModule):
+            signature = _signature(module)
+            offered = {"dim": dim, "rngs": nnx.Rngs(key)}
+            arguments = {name: value for name, value in offered.items() if name in signature.parameters}
+            try:
+                signature.bind(**arguments)
+            except TypeError as error:
+                raise InputError(
+                    f"cannot make a module from {described(module)}: {error}; fl gives it only dim and rngs, "
+                    "so give an instance of a Flax module, or defaults for its other arguments"
+                ) from None
+            module = module(**arguments)
+        return ModuleModel(self, dim, key, module, redraw=not self.frozen)

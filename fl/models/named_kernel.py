@@ -1,4 +1,4 @@
-"""The kernel that `--model.kernel` names or spells out, with a `Hyper` for each of its numbers."""
+"""A kernel that is given by its name or an expression, with a `Hyper` for each of its numbers."""
 
 from functools import partial
 from typing import Any
@@ -6,41 +6,41 @@ from typing import Any
 import numpy as np
 from flax import nnx
 
-from fl.config import ModelConfig
-from fl.config.expression import Factor, Slot, check_setting, factors, parse, slots, terms
 from fl.errors import InputError
+from fl.expression import Factor, Slot, check_setting, factors, parse, slots, terms
 from fl.kernels import InfiniteNetwork, Kernel, from_expression
-from fl.models.latent import Hyper
+from fl.models.kernel_spec import KernelSpec
+from fl.models.latent import Hyper, prior_if_learned
 
-LAYER_OPTIONS = ("weight_scale", "bias_scale", "activation", "depth")
 
-
-def _hyper(config: ModelConfig, slot: Slot, dim: int, label: str, learnable: bool) -> Hyper:
-    centre = np.asarray(slot.filled(config))
-    if not (learnable and slot.name in (config.learn or ())):
+def _hyper(spec: KernelSpec, slot: Slot, dim: int, label: str, learnable: bool) -> Hyper:
+    centre, prior = np.asarray(slot.filled(spec)), prior_if_learned(spec, slot.name)
+    if not (learnable and prior):
         return Hyper(label, centre)
-    per_input = slot.name == "growth" or (config.ard and slot.name == "lengthscale")
+    per_input = slot.name == "growth" or (spec.ard and slot.name == "lengthscale")
     shape = (dim,) if per_input and dim > 1 else ()
-    prior = getattr(config, f"{slot.name}_prior")
     return Hyper(label, centre, prior, centre.shape or shape)
 
 
 class NamedKernel(nnx.Module):
     """Call it for the `Kernel` at the present θ. `prefix` starts each hyperparameter's label."""
 
-    def __init__(self, config: ModelConfig, dim: int, prefix: str = "") -> None:
-        expression = parse(config.kernel)
+    def __init__(self, spec: KernelSpec, text: str, dim: int, prefix: str = "") -> None:
+        expression = parse(text)
         try:
-            check_setting(expression, dim, config.activation)
+            check_setting(expression, dim, spec.activation)
         except ValueError as error:
-            raise InputError(f"--model.kernel: {error}") from None
+            raise InputError(f"`model.kernel`: {error}") from None
         # The terms of a bracketed sum have variances of their own, so one in front would be redundant.
         outer = [t.variance for t in terms(expression) if not all(isinstance(f, Factor) for f in t.factors)]
-        self.text = config.kernel
-        self.layers = nnx.static(tuple((name, getattr(config, name)) for name in LAYER_OPTIONS))
+        layers: dict[str, Any] = {"weight_scale": spec.weight_sd(), "bias_scale": spec.bias_scale}
+        self.text = text
+        self.layers: Any = nnx.static(
+            (*layers.items(), ("activation", spec.activation), ("depth", spec.depth))
+        )
         self.hypers = nnx.Dict(
             {
-                slot.label: _hyper(config, slot, dim, prefix + slot.label, slot not in outer)
+                slot.label: _hyper(spec, slot, dim, prefix + slot.label, slot not in outer)
                 for slot in slots(expression)
                 if slot.name != "blend"
             }
@@ -52,6 +52,9 @@ class NamedKernel(nnx.Module):
 
         network = partial(InfiniteNetwork, **dict(self.layers))
         return from_expression(parse(self.text), value, {"network": network})
+
+    def check_rows(self, x: np.ndarray) -> None:
+        """fl's own kernels are covariances everywhere."""
 
     def working_grams(self) -> int:
         """About how many matrices of a Gram's size the kernel's gradient holds at once."""

@@ -1,33 +1,44 @@
 """Hidden layers, learned or frozen, and the model whose features are the last of them."""
 
+from collections.abc import Iterable
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from fl.config import ModelConfig
-from fl.config.expression import HALF_INTEGERS
 from fl.errors import InputError
+from fl.expression import HALF_INTEGERS
+from fl.gaussian import Scalar
+from fl.kernels import InfiniteNetwork, Kernel, layers
 from fl.memory import require_memory
-from fl.models.base import FeatureModel, Inputs, Rescaling, Theta, Units
+from fl.models.base import FeatureModel, Inputs, Points, Rescaling, Theta, Units
 from fl.models.cosine import cos
+from fl.models.kernel_spec import NetworkSpec
 from fl.models.latent import Frozen, Hyper, Latent, hyper
 from fl.models.laws import UnitLaw
 
-ACTIVATIONS = {"cos": lambda z: 2**0.5 * cos(z), "relu": jax.nn.relu, "tanh": jnp.tanh, "erf": jax.lax.erf}
+ACTIVATIONS = layers.ACTIVATIONS | {"cos": lambda z: 2**0.5 * cos(z)}
+"""A student spends most of its time in its cosines, so it takes the quick one."""
 
 
 class Layer(Latent):
     """h′ = activation(σ_w·h·w + σ_b·b)/√M, with one row (w, b) per unit. A cosine's phase has no σ_b."""
 
     def __init__(
-        self, config: ModelConfig, fan_in: int, key: PRNGKeyArray, learned: bool, smoothness: Hyper | None
+        self,
+        spec: NetworkSpec,
+        fan_in: int,
+        width: int,
+        key: PRNGKeyArray,
+        learned: bool,
+        smoothness: Hyper | None,
     ) -> None:
-        self.activation = config.activation
+        self.activation = spec.activation
         self.smoothness = nnx.data(smoothness)
-        self.weight_scale = Frozen(jnp.asarray(config.weight_scale, float))
-        self.bias_scale = Frozen(jnp.asarray(1 if self.activation == "cos" else config.bias_scale, float))
-        super().__init__(self.law().sample(key, (config.width, fan_in + 1)), learned)
+        self.weight_scale = Frozen(jnp.asarray(spec.weight_sd(), float))
+        self.bias_scale = Frozen(jnp.asarray(1 if self.activation == "cos" else spec.bias_scale, float))
+        super().__init__(self.law().sample(key, (width, fan_in + 1)), learned)
 
     def law(self) -> UnitLaw:
         return UnitLaw(self.activation == "cos", None if self.smoothness is None else self.smoothness())
@@ -37,60 +48,65 @@ class Layer(Latent):
     ) -> Float[Array, "rows units"]:
         """The layer's output, or the columns that other `units` would give in its place."""
         units = self.value if units is None else units
-        weights, bias = (
-            self.weight_scale.get_value() * units[:, :-1],
-            self.bias_scale.get_value() * units[:, -1],
-        )
-        return ACTIVATIONS[self.activation](h @ weights.T + bias[None, :]) / len(self.value) ** 0.5
+        weights = self.weight_scale.get_value() * units[:, :-1]
+        biases = self.bias_scale.get_value() * units[:, -1]
+        return layers.hidden_layer(h, weights, biases, ACTIVATIONS[self.activation], len(self.value))
 
 
-def _spectrum(config: ModelConfig) -> Hyper | None:
+def lower_units(layers: Iterable[Layer]) -> int:
+    """How many units lie below the last layer."""
+    return sum(len(layer.value) for layer in list(layers)[:-1])
+
+
+def _spectrum(spec: NetworkSpec) -> Hyper | None:
     """ν for Matérn frequencies, or None for normal weights."""
-    if config.kernel == "rbf":
+    if spec.kernel == "rbf":
         return None
-    if config.activation != "cos":
+    name = spec.kernel if isinstance(spec.kernel, str) else "of your own"
+    if spec.activation != "cos":
         raise InputError(
-            f"--model.kernel {config.kernel} sets the frequencies of cosine units, "
-            f"which {config.activation} units do not have; leave it out"
+            f"`model.kernel` {name} sets the frequencies of cosine units, "
+            f"which {spec.activation} units do not have; leave it out"
         )
-    if config.kernel in HALF_INTEGERS:
-        return Hyper("smoothness", HALF_INTEGERS[config.kernel])
-    if config.kernel == "matern":
-        return hyper(config, "smoothness")
+    if name in HALF_INTEGERS:
+        return Hyper("smoothness", HALF_INTEGERS[name])
+    if spec.kernel == "matern":
+        return hyper(spec, "smoothness")
     raise InputError(
-        f"cosine units cannot draw frequencies from --model.kernel {config.kernel}; "
-        "use rbf, matern12, matern32, matern52 or matern, or --model.kind gp"
+        f"cosine units cannot draw frequencies from `model.kernel` {name}; "
+        "use rbf, matern12, matern32, matern52 or matern, or `model=GP()`"
     )
 
 
 class Network(nnx.Module):
     """`depth` hidden layers on x/l."""
 
-    def __init__(self, config: ModelConfig, dim: int, key: PRNGKeyArray, learned: bool) -> None:
-        smoothness = _spectrum(config)
+    def __init__(self, spec: NetworkSpec, dim: int, key: PRNGKeyArray, learned: bool) -> None:
+        smoothness = _spectrum(spec)
         if smoothness is not None and smoothness.learned and not learned:
-            raise InputError("frozen frequencies cannot learn their smoothness; use --model.kind bnn or gp")
-        self.lengthscale = hyper(config, "lengthscale", dim)
-        weights = config.width * (dim + (config.depth - 1) * config.width)
-        require_memory(16 * weights, "this network's weights", "lower --model.width or --model.depth")
+            raise InputError("frozen frequencies cannot learn their smoothness; use `model=BNN()` or `GP`")
+        self.lengthscale = hyper(spec, "lengthscale", dim)
+        remedy = "lower `model.width` or `model.depth`"
+        require_memory(16 * spec.count_weights(dim), "this network's weights", remedy)
+        shapes = zip((dim, *spec.widths()), spec.widths(), strict=False)
         self.layers = nnx.List(
-            Layer(config, fan_in, jax.random.fold_in(key, index), learned, smoothness if index == 0 else None)
-            for index, fan_in in enumerate([dim] + [config.width] * (config.depth - 1))
+            Layer(spec, *shape, jax.random.fold_in(key, index), learned, None if index else smoothness)
+            for index, shape in enumerate(shapes)
         )
 
-    def below_last(self, x: Inputs) -> Float[Array, "rows fan_in"]:
-        """The input of the last layer."""
+    def input_of(self, layer: int, x: Inputs) -> Float[Array, "rows fan_in"]:
+        """What this layer receives."""
         h = x / jnp.atleast_1d(self.lengthscale())[None, :]
-        for layer in list(self.layers)[:-1]:
-            h = layer(h)
+        for below in list(self.layers)[:layer]:
+            h = below(h)
         return h
 
     def __call__(self, x: Inputs) -> Float[Array, "rows width"]:
-        return self.layers[-1](self.below_last(x))
+        return self.layers[-1](self.input_of(-1, x))
 
     def units(self, x: Inputs, amplitude: Array, start: int = 0) -> list[Units]:
         """The last layer's units, for a model whose features from `start` on are amplitude × this output."""
-        last, h = self.layers[-1], self.below_last(x)
+        last, h = self.layers[-1], self.input_of(-1, x)
         return [Units(last, start, lambda units: amplitude * last(h, units))] if last.learned else []
 
     def rescalings(self) -> list[Rescaling]:
@@ -101,10 +117,10 @@ class Network(nnx.Module):
 class NetworkModel(FeatureModel):
     """Φ = √variance × the last hidden layer."""
 
-    def __init__(self, config: ModelConfig, dim: int, key: PRNGKeyArray, learned: bool) -> None:
-        super().__init__(config)
-        self.variance = hyper(config, "variance")
-        self.network = Network(config, dim, key, learned)
+    def __init__(self, spec: NetworkSpec, dim: int, key: PRNGKeyArray, learned: bool) -> None:
+        super().__init__(spec)
+        self.variance = hyper(spec, "variance")
+        self.network = Network(spec, dim, key, learned)
 
     def features(self, x: Inputs) -> Float[Array, "rows width"]:
         return jnp.sqrt(self.variance()) * self.network(x)
@@ -112,13 +128,40 @@ class NetworkModel(FeatureModel):
     def width(self) -> int:
         return len(self.network.layers[-1].value)
 
+    def layer_gram(self, x: Inputs, z: Points, layer: int) -> Float[Array, "rows points"]:
+        depth = len(self.network.layers)
+        if not -depth <= layer < depth:
+            raise InputError(f"there is no layer {layer}; this network's are counted from 0 to {depth - 1}")
+        if (above := layer % depth + 1) == depth:
+            return self.gram(x, z)
+        return self.network.input_of(above, x) @ self.network.input_of(above, z).T
+
+    def prior_mean_kernel(self) -> Kernel | None:
+        """One layer's units are independent, so at any width their mean kernel is the infinite-width one."""
+        layer, *deeper = self.network.layers
+        if deeper or not layer.learned or any(h is not self.noise for h in self.learned_hypers().values()):
+            return None
+        smoothness = None if layer.smoothness is None else layer.smoothness()
+        scales = layer.weight_scale.get_value(), layer.bias_scale.get_value()
+        limit = InfiniteNetwork(self.network.lengthscale(), smoothness, *scales, layer.activation)
+        return limit * self.variance()
+
+    def frequencies(self) -> tuple[Float[Array, " units"], Scalar] | None:
+        first, lengthscale = self.network.layers[0], jnp.atleast_1d(self.network.lengthscale())[0]
+        if first.activation != "cos":
+            return None
+        return jnp.abs(first.weight_scale.get_value() * first.value[:, 0] / lengthscale), self.variance()
+
+    def depth(self) -> int:
+        return len(self.network.layers)
+
     def units(self, x: Inputs) -> list[Units]:
         return self.network.units(x, jnp.sqrt(self.variance()))
 
     def rescalings(self) -> list[Rescaling]:
         return self.network.rescalings()
 
-    def leap(self, key: PRNGKeyArray) -> Theta:
+    def propose_jump(self, key: PRNGKeyArray) -> Theta:
         """Frozen cosines fit well wherever some of them line up with the data, so l has many modes."""
         lengthscale, first = self.network.lengthscale, self.network.layers[0]
         if first.learned or first.activation != "cos" or not lengthscale.learned:
@@ -130,4 +173,4 @@ class NetworkModel(FeatureModel):
         return {self.name_of(lengthscale): lengthscale.value + one * reach * jax.random.normal(step)}
 
     def working_floats(self, rows: int) -> int:
-        return super().working_floats(rows) + 4 * (len(self.network.layers) - 1) * rows * self.width()
+        return super().working_floats(rows) + 4 * rows * lower_units(self.network.layers)

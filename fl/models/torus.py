@@ -9,13 +9,14 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
 
 from fl.circulant import Circulant
-from fl.config import Config, ModelConfig, Prior, resolve_model
 from fl.errors import InputError, NumericalError
 from fl.gaussian import Covariance, Targets
 from fl.kernels.base import Kernel
 from fl.kernels.torus import Torus
 from fl.models.base import Inputs, Model, Points
-from fl.models.latent import Hyper, hyper
+from fl.models.kernel_spec import KernelSpec
+from fl.models.latent import Hyper, hyper, prior_if_learned
+from fl.options import Prior
 from fl.theory import lattice
 from fl.theory.aliasing import Spectrum
 from fl.theory.interpolation import interpolate
@@ -25,7 +26,6 @@ DRAW_SIDE = {1: 1024, 2: 64}
 """A draw of f is exact on a lattice at least this fine. Between its sites, the residuals are independent."""
 ROUNDING_MARGIN = 30
 """The finest modes of noiseless data must stand this many times above the rounding of y."""
-UNSET_LENGTHSCALE = resolve_model(Config()).lengthscale
 LEAST_LOG = -650
 """Of a mode's variance, well clear of underflow."""
 
@@ -42,14 +42,14 @@ class _Above(Hyper):
 
 
 class TorusModel(Model):
-    def __init__(self, config: ModelConfig, dim: int) -> None:
-        super().__init__(config)
-        assert config.smoothness is not None
-        learn = config.learn or ()
-        prior = config.smoothness_prior if "smoothness" in learn else None
-        self.smoothness = _Above("smoothness", config.smoothness, dim / 2, prior)
-        self.tau = Hyper("tau", config.tau, config.lengthscale_prior if "tau" in learn else None)
-        self.variance = hyper(config, "variance")
+    has_learning_curve = True
+
+    def __init__(self, spec: KernelSpec, tau: float, dim: int) -> None:
+        lattice.require_smoothness(spec.smoothness, dim, "`model.smoothness`")
+        super().__init__(spec)
+        self.smoothness = _Above("smoothness", spec.smoothness, dim / 2, prior_if_learned(spec, "smoothness"))
+        self.tau = Hyper("tau", tau, prior_if_learned(spec, "tau"))
+        self.variance = hyper(spec, "variance")
 
     def kernel(self) -> Kernel:
         return Torus(self.smoothness(), self.tau(), self.variance())
@@ -102,12 +102,13 @@ class TorusModel(Model):
             side = lattice.side_of(rows, dim)
             why = f"these rows are not the points j/{side}" if side else lattice.nearest_sizes(rows, dim)
             raise InputError(
-                f"--model.kernel torus needs training inputs that form a lattice on [0, 1)^{dim}, but {why}; "
-                "use --data.teacher torus, or such a file with --data.no-standardize and --data.test-file"
+                f"`model.kernel='torus'` needs training inputs that form a lattice on [0, 1)^{dim}, "
+                f"but {why}; use `data=TorusTeacher()`, or such a file with `data.standardize=False` "
+                "and `data.test_file`"
             )
         side, values = lattice.require_side(rows, dim), jax.device_get(_values(self))
         if -2 * values["smoothness"] * np.log(np.hypot(2 * np.pi * side, values["tau"])) < LEAST_LOG:
-            raise NumericalError("the torus's spectrum underflows on this lattice; lower --model.smoothness")
+            raise NumericalError("the torus's spectrum underflows on this lattice; lower `model.smoothness`")
         finest = np.abs(
             np.fft.fftn(y[lattice.order_of(x)].T.reshape(-1, *(side,) * dim), axes=lattice.axes(dim))
         )
@@ -116,7 +117,7 @@ class TorusModel(Model):
         if side >= 8 and sd < ROUNDING_MARGIN * np.finfo(float).eps * np.sqrt(np.mean(y**2)):
             raise NumericalError(
                 f"on {rows:,} points these noiseless data are smoother than float64 can tell, so a fit would "
-                "follow their rounding; lower --data.n-train or --data.smoothness, or set --model.noise"
+                "follow their rounding; lower `data.n_train` or `data.smoothness`, or set `model.noise`"
             )
 
     def _aliased(self, side: int, dim: int) -> Array:
@@ -131,18 +132,3 @@ class TorusModel(Model):
 @jax.jit
 def _values(model: Model) -> dict[str, Array]:
     return model.hyperparameters()
-
-
-def build(config: ModelConfig, dim: int, key: PRNGKeyArray) -> TorusModel:
-    assert config.smoothness is not None
-    lattice.require_smoothness(config.smoothness, dim, "--model.smoothness")
-    if config.output_bias:
-        raise InputError("the torus model already leaves the mean of f free; drop --model.output-bias")
-    if "lengthscale" in (config.learn or ()) or config.ard or config.lengthscale != UNSET_LENGTHSCALE:
-        raise InputError(
-            "the torus kernel has τ in place of a lengthscale; set --model.tau, or give --model.learn some "
-            "of smoothness, variance, tau and noise"
-        )
-    if "tau" in (config.learn or ()) and config.tau == 0:
-        raise InputError("a learned τ needs a positive --model.tau to start from")
-    return TorusModel(config, dim)

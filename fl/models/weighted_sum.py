@@ -2,23 +2,29 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
+from pydantic import Field
 
-from fl.config import ModelConfig, Prior
 from fl.errors import InputError
 from fl.kernels import Kernel
 from fl.models.base import FeatureModel, Inputs, Points, Rescaling, Theta, Units
 from fl.models.latent import Hyper, hyper
-from fl.models.members import Combination, Dictionary, member_key, option, unit_config
-from fl.models.network import Network
+from fl.models.members import Combination, Dictionary, MembersSpec, member_key
+from fl.models.network import Network, lower_units
+from fl.options import Prior
 
 MOST_NETWORKS = 32
 """Each is compiled separately."""
+
+
+class WeightedSumSpec(MembersSpec):
+    concentration: Annotated[float, Field(ge=0.05, le=1000)] = 1.0
 
 
 class _Dirichlet(Hyper):
@@ -40,18 +46,15 @@ class Magnitudes(Hyper):
 
 
 class WeightedSum(Combination):
-    def __init__(self, config: ModelConfig, dim: int, power: int) -> None:
-        super().__init__(config, dim)
-        self.lengthscale, self.power = hyper(config, "lengthscale", dim), power
-        if config.member != "gp" and self.count() > MOST_NETWORKS:
+    def __init__(self, spec: WeightedSumSpec, dim: int, power: int, dirichlet: bool) -> None:
+        super().__init__(spec, dim)
+        self.lengthscale, self.power = hyper(spec, "lengthscale", dim), power
+        if spec.member != "gp" and self.count() > MOST_NETWORKS:
             raise InputError(
-                f"--model.kind {config.kind} takes at most {MOST_NETWORKS} networks, not {self.count():,}; "
-                "lower --model.copies, or list fewer --model.lengthscale-ratios"
+                f"a weighted sum takes at most {MOST_NETWORKS} networks, not {self.count():,}; "
+                "lower `model.copies`, or list fewer `model.lengthscale_ratios`"
             )
-        normal = config.beta == "normal"
-        self.weights = (
-            Magnitudes(self.count()) if normal else _Dirichlet(self.count(), option(config, "concentration"))
-        )
+        self.weights = _Dirichlet(self.count(), spec.concentration) if dirichlet else Magnitudes(self.count())
 
     def coefficients(self) -> Float[Array, " members"]:
         """What each member's kernel is multiplied by."""
@@ -60,7 +63,7 @@ class WeightedSum(Combination):
     def shares(self) -> Float[Array, " members"]:
         return jax.nn.softmax(self.power * self.weights.value)
 
-    def leap(self, key: PRNGKeyArray) -> Theta:
+    def propose_jump(self, key: PRNGKeyArray) -> Theta:
         """Swap two weights or rotate them all, and move l so that the sum stays as rough as it was.
 
         With l learned, any member can play the data's lengthscale, and each way is a mode. A permutation is
@@ -103,11 +106,13 @@ class _KernelSum(WeightedSum):
 class _NetworkSum(WeightedSum, FeatureModel):
     """The members' features side by side, each times the root of its coefficient."""
 
-    def __init__(self, config: ModelConfig, dim: int, key: PRNGKeyArray, power: int) -> None:
-        super().__init__(config, dim, power)
-        learned = config.member == "bnn"
+    def __init__(
+        self, spec: WeightedSumSpec, dim: int, key: PRNGKeyArray, power: int, dirichlet: bool
+    ) -> None:
+        super().__init__(spec, dim, power, dirichlet)
+        learned = spec.member == "bnn"
         self.networks = nnx.List(
-            Network(unit_config(config, self.names[index]), dim, member_key(key, member), learned)
+            Network(spec.at_unit_scale(spec.all_kernels()[index]), dim, member_key(key, member), learned)
             for member, index in enumerate(self.kernel_of * self.copies)
         )
         for member, network in enumerate(self.networks):
@@ -137,7 +142,7 @@ class _NetworkSum(WeightedSum, FeatureModel):
         ]
 
     def working_floats(self, rows: int) -> int:
-        return super().working_floats(rows) + 4 * (len(self.networks[0].layers) - 1) * rows * self.width()
+        return super().working_floats(rows) + 4 * rows * self.count() * lower_units(self.networks[0].layers)
 
     def _members(self, x: Inputs) -> list[tuple[Network, Array, Array]]:
         """Each network, its inputs and its amplitude."""
@@ -149,6 +154,8 @@ class _NetworkSum(WeightedSum, FeatureModel):
         return [(network, x / ratios[j], amplitudes[j]) for j, network in enumerate(self.networks)]
 
 
-def weighted_sum(config: ModelConfig, dim: int, key: PRNGKeyArray, power: int) -> WeightedSum:
-    exact = config.member == "gp"
-    return _KernelSum(config, dim, power) if exact else _NetworkSum(config, dim, key, power)
+def weighted_sum(
+    spec: WeightedSumSpec, dim: int, key: PRNGKeyArray, power: int, dirichlet: bool
+) -> WeightedSum:
+    exact = spec.member == "gp"
+    return _KernelSum(spec, dim, power, dirichlet) if exact else _NetworkSum(spec, dim, key, power, dirichlet)

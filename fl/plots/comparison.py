@@ -69,8 +69,8 @@ def _bands(row: np.ndarray, columns: Sequence[Column], dataset: Dataset) -> None
         x, name = dataset.x_units.to_user(at)[:, 0], plain(dataset.inputs[0])
     else:
         order = np.argsort(columns[0].summary.moments.mean[0, :, 0])
-        at = dataset.x_test[order[spaced(len(order), TEST_ROWS)]]
-        x, name = np.arange(len(at)), "test rows, by reference mean"
+        at = dataset.x_compared[order[spaced(len(order), TEST_ROWS)]]
+        x, name = np.arange(len(at)), f"{'test ' * bool(len(dataset.x_test))}rows, by reference mean"
     predictions = [first_tasks(predict(c.posterior.thin(BAND_DRAWS), dataset, at), 1) for c in columns]
     ends = [band(prediction, noisy=False)[..., 0] for prediction in predictions]
     for place, ax in enumerate(row):

@@ -1,5 +1,7 @@
 """The fit, in the user's units: a curve with bands for one input, else predicted against observed."""
 
+from dataclasses import replace
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -57,7 +59,7 @@ def draw_rows(ax: Axes, dataset: Dataset, task: int) -> None:
         x, f = np.vstack([dataset.probes, dataset.x_test]), np.vstack([truth.f_probes, truth.f_test])
         order = np.argsort(x[:, 0])
         ax.plot(*user(x[order], f[order]), **LINES["teacher"], label="teacher")
-    else:
+    elif len(dataset.x_test):
         ax.plot(*user(dataset.x_test, dataset.y_test), "^", color=ORANGE, ms=4, mew=0, label="test rows")
 
 
@@ -74,7 +76,7 @@ def _curves(axes: list[Axes], posterior: Posterior, dataset: Dataset) -> None:
         label(ax, x=plain(dataset.inputs[0]), y=plain(dataset.targets[task]))
 
 
-def _scatter(axes: list[Axes], prediction: Prediction, dataset: Dataset) -> None:
+def _scatter(axes: list[Axes], prediction: Prediction, dataset: Dataset, which: str) -> None:
     rows = spaced(len(dataset.y_test), 500)
     observed, mean = dataset.y_units.to_user(dataset.y_test[rows]), prediction.mean[rows]
     ends = band(first_tasks(prediction, len(axes), rows), noisy=True)
@@ -83,7 +85,7 @@ def _scatter(axes: list[Axes], prediction: Prediction, dataset: Dataset) -> None
         ax.vlines(y, *ends[..., task], color=BLUE, alpha=0.2, linewidth=0.8, label="95% of y")
         ax.plot(y, mean[:, task], ".", color=BLUE, ms=5, mew=0, label="posterior mean")
         ax.axline((y[0], y[0]), slope=1, color=INK, linewidth=0.8, label="perfect")
-        label(ax, x=f"observed {name} (test rows)", y=f"predicted {name}")
+        label(ax, x=f"observed {name} ({which} rows)", y=f"predicted {name}")
 
 
 def fit_figure(posterior: Posterior, dataset: Dataset, prediction: Prediction) -> Figure:
@@ -96,8 +98,12 @@ def fit_figure(posterior: Posterior, dataset: Dataset, prediction: Prediction) -
     )
     if line:
         _curves(list(axes.flat), posterior, dataset)
+    elif len(dataset.x_test):
+        _scatter(list(axes.flat), prediction, dataset, "test")
     else:
-        _scatter(list(axes.flat), prediction, dataset)
+        some = spaced(len(dataset.x_train), 500)
+        seen = replace(dataset, x_test=dataset.x_train[some], y_test=dataset.y_train[some])
+        _scatter(list(axes.flat), predict(posterior, seen, seen.x_test), seen, "training")
     if total > tasks:
         figure.suptitle(f"The first {tasks} of {total} tasks", fontsize=NORMAL)
     legend(figure)

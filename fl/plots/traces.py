@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from fl.inference import Posterior
-from fl.inference.diagnostics import varies
+from fl.inference.mcmc.diagnostics import varies
 from fl.plots.style import NORMAL, PALETTE, label, legend, panels, plain, spaced
 
 MOST_SERIES = 6

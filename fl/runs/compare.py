@@ -12,6 +12,8 @@ from flax import nnx
 from threadpoolctl import threadpool_limits
 
 from fl.config.files import flag, settings_of
+from fl.config.references import short
+from fl.config.user_code import Code, placeless
 from fl.data.table.spreadsheet import as_text
 from fl.errors import InputError
 from fl.experiment import prior_key
@@ -22,7 +24,7 @@ from fl.metrics.montecarlo import Batched
 from fl.models.latent import Frozen
 from fl.plots.comparison import Column, comparison_figure
 from fl.runs.result import Result, result_of
-from fl.runs.signature import Signature
+from fl.runs.signature import Signature, is_own
 from fl.runs.store import Folder, Store, check_name
 from fl.runs.tracker import Tracker
 from fl.runs.trees import leaves_of
@@ -57,7 +59,7 @@ class Comparison:
 
 
 def _changes(run: Result, reference: Result, sections: tuple[str, ...]) -> str:
-    ours, theirs = settings_of(run.config), settings_of(reference.config)
+    ours, theirs = (placeless(settings_of(each.config)) for each in (run, reference))
     names = (name for name in ours if name.startswith(sections) and ours[name] != theirs[name])
     return ", ".join(
         f"{flag(name)} {json.dumps(ours[name])} against {json.dumps(theirs[name])}" for name in names
@@ -76,9 +78,10 @@ def _require_same_data(run: Result, reference: Result) -> None:
 def _model_difference(run: Result, reference: Result) -> str:
     if changes := _changes(run, reference, ("model.",)):
         return changes
-    if run.config.model.kind == "module":
+    if is_own(run.config.model):
         own, other = (Signature.of(r.posterior.model, reference.dataset.probes) for r in (run, reference))
-        return f"another module, {own.name}" if other.difference(own) else ""
+        kind = "module" if run.config.model.kind == "module" else "model"
+        return f"another {kind}, {own.name}" if other.difference(own) else ""
     ours, theirs = (leaves_of(nnx.state(r.posterior.model, Frozen)).values() for r in (run, reference))
     return "" if all(map(np.array_equal, ours, theirs)) else "other frozen features, from --seeds.features"
 
@@ -106,7 +109,7 @@ def _row(run: Result, summary: Summary, reference: Result, target: Summary, vari
     return {
         "run_id": run.run_id,
         "name": run.name,
-        "method": run.config.inference.method,
+        "method": short(run.config.inference.method),
         **({} if summary is target else _defined(distances(summary, target, variance))),
         **_defined({"gram_mc_error": monte_carlo_distances(summary, variance)["gram_distance"]}),
         **{key: run.metrics.get(metric) for key, metric in COPIED.items()},
@@ -142,18 +145,43 @@ def _log(tracker: Tracker, comparison: Comparison) -> None:
 
 
 def compare(
-    reference: str | Result, *runs: str | Result, name: str | None = None, store: Folder = None
+    reference: str | Result,
+    *runs: str | Result,
+    name: str | None = None,
+    store: Folder = None,
+    import_code: bool = False,
 ) -> Comparison:
     """How far each run is from `reference`, which should be exact.
 
-    Each is an id, a name, "latest", or a `Result`, which is how to give a run that has a Flax module.
+    The table and a figure are logged as a run of their own.
+
+    Parameters
+    ----------
+    reference, runs
+        Each is an id, a name, "latest", or a `Result`, which is how to give a run whose model was handed over
+        by a program.
+    name
+        A name for the comparison's own run.
+    store
+        The folder of mlflow.db and mlruns/; the working folder unless given.
+    import_code
+        Import the files and modules that the runs name. That runs them.
+
+    Examples
+    --------
+    >>> exact = fl.run({"model.kind": "gp", "data.n_train": 20}, progress=False)
+    >>> features = fl.run({"model.kind": "rff", "model.width": 1000, "data.n_train": 20}, progress=False)
+    >>> fl.compare(exact, features).rows[0]["gram_distance"] < 0.2
+    True
     """
     if not runs:
         raise InputError("a comparison needs a reference run and at least one other")
     check_name(name)
     logs = Store(store)
     first, *others = results = [
-        run if isinstance(run, Result) else result_of(Tracker(logs, logs.find(run)))
+        run
+        if isinstance(run, Result)
+        else result_of(Tracker(logs, logs.find(run)), Code(may_import=import_code))
         for run in (reference, *runs)
     ]
     for run in others:

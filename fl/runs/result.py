@@ -13,9 +13,11 @@ from numpy.typing import ArrayLike
 
 from fl.backend import cache_compilation
 from fl.config import Config
+from fl.config.adapters.data import downstream_of
+from fl.config.adapters.model import spec_of
 from fl.config.files import build_config, config_hash, settings_of
+from fl.config.user_code import Code, explained
 from fl.data.dataset import Dataset
-from fl.data.downstream import load_downstream
 from fl.draws import to_arviz
 from fl.errors import InputError
 from fl.experiment import prior_key
@@ -23,9 +25,11 @@ from fl.inference import Posterior, Prediction
 from fl.inference.posterior import BLOCK
 from fl.memory import require_memory
 from fl.metrics.downstream import downstream_metrics, learned_blocks, noise_of
-from fl.models import build_model
-from fl.models.flax_function import Module
+from fl.models import ModelSpec
+from fl.models.flax_function import FlaxModule
+from fl.models.spec import built
 from fl.runs.artifacts import OUTCOME, read_outcome
+from fl.runs.objects import handed_over
 from fl.runs.request import Request
 from fl.runs.store import Folder, Store
 from fl.runs.stored import read_dataset, read_posterior
@@ -34,6 +38,17 @@ from fl.runs.tracker import Tracker
 
 @dataclass(frozen=True, eq=False)
 class Result:
+    """A finished run, as `fl.run` and `fl.load` return it and a user's metric receives it.
+
+    Examples
+    --------
+    >>> result = fl.run({"model.kind": "gp", "data.n_train": 20}, progress=False)
+    >>> result.predict([0.0, 1.0]).mean.shape
+    (2, 1)
+    >>> result.metrics["kernel/frobenius"] < 1e-12  # The student has the teacher's kernel.
+    True
+    """
+
     run_id: str
     name: str
     config: Config = field(repr=False)
@@ -44,18 +59,26 @@ class Result:
     metrics: dict[str, float] = field(repr=False)
     warnings: tuple[str, ...]
     artifacts: Path
+    """The folder of its figures and arrays."""
+    code: Code = field(default_factory=Code, repr=False)
+    """Where the user's own objects come from."""
 
     def predict(self, x: ArrayLike) -> Prediction:
         """The prediction at the rows of x. Both are in the user's units; a frame's columns go by name."""
         units = self.dataset.y_units
         return self.posterior.predict(self._inputs(x)).rescaled(units.shift, units.scale)
 
-    def gram(self, x: ArrayLike, z: ArrayLike | None = None) -> Float[np.ndarray, "rows points"]:
-        """The posterior mean of K(x, z), for inputs in the user's units. K is in the model's."""
+    def gram(
+        self, x: ArrayLike, z: ArrayLike | None = None, layer: int | None = None
+    ) -> Float[np.ndarray, "rows points"]:
+        """The posterior mean of K(x, z), for inputs in the user's units. K is in the model's.
+
+        With `layer`, it is the Gram of that hidden layer of a network, counted from 0.
+        """
         rows, points = self._inputs(x), self._inputs(x if z is None else z)
         held = 2 * min(len(self.posterior), BLOCK)
         require_memory(held * len(rows) * len(points), "this Gram matrix", "ask for fewer rows at a time")
-        return self.posterior.gram(rows, points)
+        return self.posterior.gram(rows, points, layer)
 
     def transfer(self, x: ArrayLike, y: ArrayLike, at: ArrayLike) -> Prediction:
         """Fit a new task's rows (x, y) with the mean kernel, frozen, and predict it at `at`.
@@ -81,11 +104,13 @@ class Result:
         """The metrics that these `--downstream` options would log. Nothing is logged here."""
         given = settings_of({"downstream": {"shifts": shifts, "shots": shots, "target": target}})
         config = build_config(settings_of(self.config) | given)
-        if not (tasks := load_downstream(config, self.dataset)):
+        with explained():
+            tasks = downstream_of(config, self.dataset, self.code)
+        if not tasks:
             raise InputError("there is no downstream task to try; give shifts or shots")
-        metrics, doubts = downstream_metrics(self.posterior, self.dataset, tasks, prior_key(config))
-        for doubt in doubts:
-            warnings.warn(doubt, stacklevel=2)
+        metrics, notes = downstream_metrics(self.posterior, self.dataset, tasks, prior_key(config))
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
         return metrics
 
     def to_arviz(self, weights: bool = False) -> Any:
@@ -116,17 +141,47 @@ class Result:
         return self.dataset.x_units.to_model(rows)
 
 
-def load(run: str, *, store: Folder = None, features: Module | None = None) -> Result:
-    """A finished run, by id, by name or as "latest". Its data file is not needed, but any Flax module is."""
-    runs = Store(store)
-    return result_of(Tracker(runs, runs.find(run)), features)
+def load(
+    run: str,
+    *,
+    store: Folder = None,
+    features: FlaxModule | None = None,
+    model: ModelSpec | None = None,
+    data: Any = None,
+    import_code: bool = False,
+) -> Result:
+    """A finished run. Its data file is not needed, but the code of a model of your own is.
+
+    Parameters
+    ----------
+    run
+        Its id, its name, or "latest".
+    store
+        The folder of mlflow.db and mlruns/; the working folder unless given.
+    features, model, data
+        The Flax module, the model or the teacher, if the run was handed one that flags cannot describe. fl
+        stores no code. The teacher is needed only for its kernel and for `Result.downstream`.
+    import_code
+        Import the files and modules that the run names, as in file.py:name. That runs them.
+
+    Examples
+    --------
+    >>> first = fl.run({"model.kind": "rff", "data.n_train": 20}, name="first", progress=False)
+    >>> fl.load("first").metrics == first.metrics
+    True
+    """
+    runs, (_, objects) = Store(store), handed_over({}, model=model, data=data)
+    objects |= {} if features is None else {"model.module": features}
+    return result_of(Tracker(runs, runs.find(run)), Code({}, objects, import_code))
 
 
-def result_of(tracker: Tracker, features: Module | None = None) -> Result:
+@explained()
+def result_of(tracker: Tracker, code: Code | None = None, moved: Config | None = None) -> Result:
+    """`moved` is the same config, with the places at which the user's code now lies."""
     request, info, folder = Request.of(tracker.run), tracker.run.info, tracker.artifacts
-    config = request.config
+    code, config = code or Code(), request.config
     if request.module:
-        request.module.require_given(features)
+        request.module.require_given(config.model, code.objects)
     if info.status != "FINISHED":
         raise InputError(
             f"run {info.run_name!r} is {info.status}, not finished; "
@@ -138,10 +193,11 @@ def result_of(tracker: Tracker, features: Module | None = None) -> Result:
     ):
         tracker.download(last=OUTCOME)
     outcome = read_outcome(folder)
-    dataset = read_dataset(folder, config)
-    model = build_model(config.model, len(dataset.inputs), config.stream("features"), features)
+    config = moved or config
+    dataset = read_dataset(folder, config, code)
+    model = built(spec_of(config.model, code), len(dataset.inputs), config.stream("features"))
     if request.module:
         request.module.require_same(model, dataset.probes)
     posterior = read_posterior(folder, model)
-    metrics, doubts = outcome["metrics"], tuple(outcome["warnings"])
-    return Result(info.run_id, info.run_name, config, dataset, posterior, metrics, doubts, folder)
+    metrics, notes = outcome["metrics"], tuple(outcome["warnings"])
+    return Result(info.run_id, info.run_name, config, dataset, posterior, metrics, notes, folder, code)

@@ -3,13 +3,16 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from fl.config import Config
 from fl.config.files import PATHS, Settings, flag, settings_of, with_absolute_paths
+from fl.config.references import ARRAYS, is_reference
+from fl.config.user_code import Code
 from fl.errors import InputError
 from fl.experiment import Experiment, prepare
 from fl.inference import Method, Progress
-from fl.inference.sampler import Sampler
-from fl.models.flax_function import Module
+from fl.inference.mcmc.sampler import Sampler
 from fl.runs import checkpoints
 from fl.runs.checkpoints import Cost
 from fl.runs.provenance import numerics
@@ -23,45 +26,64 @@ class Job(NamedTuple):
 
     request: Request
     experiment: Experiment
+    code: Code
     progress: Progress | None = None
     cost: Cost = Cost()
 
 
-def continuation(tracker: Tracker, given: Config | Settings, features: Module | None) -> Job | None:
+def continuation(tracker: Tracker, given: Config | Settings, code: Code) -> Job | None:
     """None if the run has finished and nothing more is asked of it."""
     old, finished = Request.of(tracker.run), tracker.run.info.status == "FINISHED"
     config, asked = old.amended(given)
     if old.module:
-        old.module.require_given(features)
-    experiment = _on_same_data(prepare(with_absolute_paths(config), None, features), old, tracker, features)
+        old.module.require_given(config.model, code.objects)
+    config = with_absolute_paths(config)
+    kept = config.data.file == ARRAYS and "data.file" not in code.objects
+    experiment = prepare(config, read_dataset(tracker.artifacts, config) if kept else None, code=code)
+    experiment = _on_same_data(experiment, old, tracker, code)
     config, method = experiment.config, experiment.method
     if old.module:
         old.module.require_same(method.problem.model, experiment.dataset.probes)
     old.refuse_changes(config, extendable=isinstance(method, Sampler))
-    if finished and (budgets_of(config), config.downstream) == (
-        budgets_of(old.config),
-        old.config.downstream,
+    digests, edited = _code_now(old.code, code.digests(config))
+    wanted, had = ((budgets_of(each), each.downstream, each.metrics) for each in (config, old.config))
+    # Metrics that a program hands over may have been mended since, and only computing them can tell.
+    if (
+        finished
+        and (wanted, digests) == (had, old.code)
+        and not code.objects.keys() & set(config.metrics or ())
     ):
         return None
-    caveats = tuple(dict.fromkeys((*old.caveats, *_changes_of_numerics(tracker.run.data.tags))))
-    request = replace(old, config=config, asked=asked, digest=experiment.dataset.digest(), caveats=caveats)
+    caveats = tuple(dict.fromkeys((*old.caveats, *_changes_of_numerics(tracker.run.data.tags), *edited)))
+    request = replace(
+        old, config=config, asked=asked, digest=experiment.dataset.digest(), caveats=caveats, code=digests
+    )
     if saved := checkpoints.restore(tracker.checkpoints, method):
-        return Job(request, experiment, _replanned(method, saved[0]), saved[1])
+        return Job(request, experiment, code, _replanned(method, saved[0]), saved[1])
     if finished and (config.inference.draws or 0) < (old.config.inference.draws or 0):
         raise InputError(f"this run already has {old.config.inference.draws} draws; it cannot be shortened")
-    return Job(request, experiment)
+    return Job(request, experiment, code)
 
 
-def _on_same_data(
-    experiment: Experiment, request: Request, tracker: Tracker, features: Module | None
-) -> Experiment:
+def _on_same_data(experiment: Experiment, request: Request, tracker: Tracker, code: Code) -> Experiment:
     config = experiment.config
     if experiment.dataset.digest() == request.digest:
         return experiment
+    if config.data.file == ARRAYS:
+        raise InputError(
+            "these arrays are not the ones that the run began with; leave them out, or start a new run"
+        )
     if config.data.file is None:
+        if not (tracker.artifacts / DATASET).exists():
+            return experiment
         # Other libraries may round a teacher's draw differently, so the run keeps the rows it began with.
-        stored = (tracker.artifacts / DATASET).exists()
-        return prepare(config, read_dataset(tracker.artifacts, config), features) if stored else experiment
+        stored, drawn = read_dataset(tracker.artifacts, config, code), experiment.dataset
+        if is_reference(config.data.teacher) and not _close(stored.y_test, drawn.y_test):
+            raise InputError(
+                f"the teacher {config.data.teacher} gives other rows than when the run began; restore it, "
+                "or start a new run"
+            )
+        return prepare(config, stored, code=code)
     settings, hashes = settings_of(config), experiment.dataset.source["sha256"]
     keys = {name: name.removeprefix("data.") for name in PATHS}
     changed = [name for name, key in keys.items() if hashes.get(key) != request.files.get(key)] or PATHS[:1]
@@ -69,6 +91,21 @@ def _on_same_data(
     raise InputError(
         f"the rows of {files} have changed since the run began; restore them, or start a new run"
     )
+
+
+def _close(old: np.ndarray, new: np.ndarray) -> bool:
+    return old.shape == new.shape and np.allclose(old, new, rtol=0, atol=1e-4 * np.abs(old).max())
+
+
+def _code_now(then: dict[str, str], now: dict[str, str]) -> tuple[dict[str, str], list[str]]:
+    """The hashes that a resumed run keeps, and warnings. A fit that two versions share is neither's cell."""
+    hashes, warnings = dict(now), []
+    for option in sorted(now.keys() & then.keys() - {"metrics"}):
+        hashes[option] = then[option]
+        if not then[option].endswith(now[option]):
+            hashes[option] += f" then {now[option]}"
+            warnings.append(f"The run was resumed after the code of {flag(option)} had been edited.")
+    return hashes, warnings
 
 
 def _changes_of_numerics(tags: dict[str, str]) -> list[str]:

@@ -12,7 +12,9 @@ import jax
 import numpy as np
 
 from fl.config import Config
-from fl.data import teacher_kernel
+from fl.config.adapters.data import true_kernel_of
+from fl.config.references import is_reference
+from fl.config.user_code import Code
 from fl.data.dataset import Dataset, Truth, Units
 from fl.errors import InputError
 from fl.inference import Posterior
@@ -42,10 +44,17 @@ def write_dataset(folder: Path, dataset: Dataset) -> None:
     _write(folder / DATASET, fields)
 
 
-def read_dataset(folder: Path, config: Config) -> Dataset:
+def read_dataset(folder: Path, config: Config, code: Code | None = None) -> Dataset:
+    """A true kernel of the user's own is left out, unless its `code` is at hand."""
     fields = _read(folder / DATASET)
     if truth := fields["truth"]:
-        kernel = with_leaves(teacher_kernel(config), truth["kernel"], "the teacher's kernel")
+        code, teacher = code or Code(), config.data.teacher
+        known = not is_reference(teacher) or code.offers("data.teacher", teacher)
+        kernel = (
+            with_leaves(true_kernel_of(config, code), truth["kernel"], "the teacher's kernel")
+            if known
+            else None
+        )
         fields["truth"] = Truth(**truth | {"kernel": kernel})
     fields |= {name: Units(**fields[name]) for name in ("x_units", "y_units")}
     return Dataset(**fields)

@@ -6,27 +6,37 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from filelock import FileLock, Timeout
+from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
 from fl.errors import InputError
 from fl.runs import database
 
-if TYPE_CHECKING:
-    from fl.runs.store import Store
-
 LONGEST_VALUE = 5000
 """Every MLflow backend holds a tag or a parameter of this length."""
 FAILURE = "failure"
 
 
+class Place(Protocol):
+    """What a run needs of its `Store`."""
+
+    root: Path
+    runs: Path
+    database: Path
+    server: str | None
+
+    @property
+    def client(self) -> MlflowClient: ...
+
+
 class Tracker:
     """Files are written to `artifacts`. That is the run's own folder, or a copy if there is a server."""
 
-    def __init__(self, store: "Store", run: Run) -> None:
+    def __init__(self, store: Place, run: Run) -> None:
         self.store, self.run = store, run
         self.run_id: str = run.info.run_id
         self.folder = store.runs / self.run_id

@@ -8,7 +8,7 @@ import numpy as np
 from mlflow.exceptions import MlflowException
 
 from fl.inference import Chunk, Progress
-from fl.inference.sampler import MONITOR, THETA
+from fl.inference.mcmc.sampler import MONITOR, THETA
 from fl.runs import checkpoints
 from fl.runs.checkpoints import Cost
 from fl.runs.signals import Signals

@@ -16,15 +16,15 @@ from fl.plots.curves import curves_figure
 from fl.runs.result import Result, result_of
 from fl.runs.store import Store
 from fl.runs.tracker import Tracker
-from fl.studies.cells import record_of, runs_of
-from fl.studies.charts import chart_table, panels_of, usual_charts
-from fl.studies.plan import Plan
-from fl.studies.rankings import Standing, standings
-from fl.studies.results import Record, Results
-from fl.studies.selection import Absent, check_chart, entries_of
-from fl.studies.spec import Chart, several
-from fl.studies.tasks import Task
-from fl.studies.verdicts import Verdict, verdicts
+from fl.studies.analysis.charts import chart_table, panels_of, usual_charts
+from fl.studies.analysis.rankings import Standing, standings
+from fl.studies.analysis.results import Record, Results
+from fl.studies.analysis.verdicts import Verdict, verdicts
+from fl.studies.execution.cells import record_of, runs_of
+from fl.studies.execution.tasks import Task
+from fl.studies.planning.plan import Plan
+from fl.studies.planning.selection import Absent, check_chart, entries_of
+from fl.studies.planning.spec import Chart, several
 
 
 class Drawn(NamedTuple):
@@ -35,6 +35,15 @@ class Drawn(NamedTuple):
 
 @dataclass(eq=False)
 class Study:
+    """A sweep's cells in a store, as `fl.sweep` and `fl.load_sweep` return them.
+
+    Examples
+    --------
+    >>> study = fl.sweep({"base": {"model.kind": "gp", "data.n_train": 10}, "replicates": 2}, progress=False)
+    >>> study.frame["status"].tolist()
+    ['finished', 'finished']
+    """
+
     plan: Plan = field(repr=False)
     store: Store = field(repr=False)
     tasks: list[list[Task]] = field(repr=False)
@@ -60,6 +69,7 @@ class Study:
 
     @property
     def counts(self) -> dict[str, int]:
+        """How many cells are in each state."""
         return {
             "total": len(self.distinct),
             "ran": self.ran,
@@ -80,10 +90,12 @@ class Study:
 
     @property
     def verdicts(self) -> list[Verdict]:
+        """One for each hypothesis, or for each of its cases."""
         return verdicts(self.plan.spec.hypotheses, self.results)
 
     @property
     def rankings(self) -> list[Standing]:
+        """The standings that the sweep's `[[rankings]]` ask for."""
         return standings(self.plan.spec.rankings, self.results)
 
     def measure(self, name: str, function: Callable[[Result], float]) -> pd.DataFrame:
@@ -93,7 +105,7 @@ class Study:
         fits = [task for task in self.having("finished") if task.options.kind == "fit"]
         for task in fits:
             tracker = Tracker(self.store, self.store.client.get_run(self.records[task.key].run_id or ""))
-            value = float(function(result_of(tracker)))
+            value = float(function(result_of(tracker, task.code, task.config)))
             tracker.delete_metrics([f"user/{name}"])
             tracker.log(metrics={f"user/{name}": value})
         self.refresh(fits)

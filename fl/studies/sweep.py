@@ -12,16 +12,15 @@ from fl.errors import InputError
 from fl.runs.bar import is_watched
 from fl.runs.signals import Signals
 from fl.runs.store import Folder, Store
-from fl.studies.cells import Place, record_failure, run_cell
-from fl.studies.cluster import Queue, Scheduler, connected, dispatch
-from fl.studies.estimate import seconds_left
-from fl.studies.files import Source
-from fl.studies.plan import Plan, plan
-from fl.studies.results import Record
-from fl.studies.spec import FULL
+from fl.studies.analysis.results import Record
+from fl.studies.execution.cells import Place, record_failure, run_cell
+from fl.studies.execution.cluster import Queue, Scheduler, connected, dispatch
+from fl.studies.execution.tasks import Task, seconds_left, tasks_of
+from fl.studies.planning.files import Source
+from fl.studies.planning.plan import Plan, plan
+from fl.studies.planning.spec import FULL
+from fl.studies.reporting.summary import log_summary
 from fl.studies.study import Study
-from fl.studies.summary import log_summary
-from fl.studies.tasks import Task, tasks_of
 
 WORKER_BYTES = 2e9
 
@@ -120,7 +119,15 @@ def load_sweep(
     seed: int | None = None,
     replicates: int | None = None,
 ) -> Study:
-    """What the store holds of a sweep: a file, one of fl's studies by name, or a mapping. Nothing is run."""
+    """What the store holds of a sweep: its cells, with their metrics and verdicts. No cell is run.
+
+    It takes the `source`, `store`, `profile`, `seed` and `replicates` of `fl.sweep`.
+
+    Examples
+    --------
+    >>> fl.load_sweep({"grid": {"model.width": [8, 16]}, "replicates": 3}).counts["pending"]
+    6
+    """
     return opened(plan(source, profile, seed, replicates), store)
 
 
@@ -139,6 +146,33 @@ def sweep(
     """Run the cells of a sweep that have not finished: in this process, on new `workers`, or on a cluster.
 
     A cell that fails raises nothing; see `counts` and the frame's `failure`.
+
+    Parameters
+    ----------
+    source
+        A TOML file, one of fl's studies by name, or a mapping with the same keys. In a mapping, a function or
+        class from the top level of a file may stand for its file.py:name.
+    store
+        The folder of mlflow.db and mlruns/; the working folder unless given.
+    profile
+        One of the source's profiles, such as "quick".
+    seed, replicates
+        The first seed and the number of seeds, in place of the source's.
+    workers
+        Processes to start on this machine. With 0, the cells run in this one.
+    scheduler
+        The address of a Dask scheduler, or a cluster.
+    run_figures
+        Draw each cell's own figures too.
+    progress
+        Report to a terminal.
+
+    Examples
+    --------
+    >>> grid = {"base": {"model.kind": "rff", "data.n_train": 20}, "grid": {"model.width": [4, 400]}}
+    >>> study = fl.sweep(grid, progress=False)
+    >>> study.frame["kernel/frobenius"].is_monotonic_decreasing
+    True
     """
     check_workers(workers, scheduler)
     study = load_sweep(source, store=store, profile=profile, seed=seed, replicates=replicates)

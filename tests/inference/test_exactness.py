@@ -4,23 +4,19 @@ Draw θ from the prior and y given θ, so θ is an exact posterior draw. After a
 same joint law, so every statistic's change has mean zero. The replicates are independent, so z is exact.
 """
 
-import importlib
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from fl.config import Config, ModelConfig, Prior, resolve_model
-from fl.inference import Problem, adaptation, hmc
-from fl.inference.moves import Target, jump
-from fl.inference.moves.outer import swap_outer
-from fl.inference.moves.proposals import Proposal
-from fl.inference.tempering import exchange
+from fl.inference import Problem
+from fl.inference.collapsed import adaptation, hmc
+from fl.inference.collapsed.moves import Target, in_turn, redraws, swap_tail, sweep
+from fl.inference.collapsed.moves.proposals import Proposal
+from fl.inference.collapsed.schedule import gradient_free_moves
+from fl.inference.collapsed.tempering import exchange
 from fl.models import build_model
-
-redraws = importlib.import_module("fl.inference.moves.redraws")
-swaps = importlib.import_module("fl.inference.moves.swaps")
 
 pytestmark = pytest.mark.optimised
 
@@ -51,7 +47,7 @@ def largest_z(move, model, x, tasks=1, repeats=3):
         keys = jax.random.split(key, 2 + repeats)
         before = model.draw_theta(keys[0])
         target = Target(model, x, model.at(before).covariance(x).sample(keys[1], tasks))
-        after, _ = jax.lax.scan(lambda theta, key: (move(key, target, theta), None), before, keys[2:])
+        after, _ = jax.lax.scan(lambda theta, key: (move(key, target, theta)[0], None), before, keys[2:])
         return statistics(target, after) - statistics(target, before)
 
     changes = np.asarray(jax.lax.map(change, jax.random.split(jax.random.key(0), REPLICATES)))
@@ -64,7 +60,7 @@ def whole_iteration(key, target, theta):
     rung = hmc.Rung(theta, adaptation.start(target, theta), jnp.zeros(()))
     shared = hmc.Shared(Problem(*target[:3], target.x), 0, 0)
     rungs, _ = hmc.step(shared, jax.tree.map(lambda leaf: leaf[None], rung), key, jnp.zeros((), int))
-    return jax.tree.map(lambda leaf: leaf[0], rungs.theta)
+    return jax.tree.map(lambda leaf: leaf[0], rungs.theta), {}
 
 
 def test_an_iteration_is_exact_with_learned_hyperparameters_and_two_tasks():
@@ -85,7 +81,8 @@ def test_an_iteration_is_exact_with_learned_hyperparameters_and_two_tasks():
     ],
 )
 def test_jumps_are_exact_with_more_rows_than_units(options):
-    assert largest_z(lambda *args: jump(*args)[0], *setting(12, 1, **options)) < LIMIT
+    model, x = setting(12, 1, **options)
+    assert largest_z(in_turn(gradient_free_moves(Target(model, x, x))), model, x) < LIMIT
 
 
 @pytest.mark.parametrize(
@@ -98,19 +95,19 @@ def test_jumps_are_exact_with_more_rows_than_units(options):
 )
 def test_swaps_of_the_outermost_units_are_exact(rows, dim, options):
     model, x = setting(rows, dim, width=8, **options)
-    assert largest_z(lambda *args: swap_outer(*args, 0), model, x, tasks=2) < LIMIT
+    assert largest_z(swap_tail, model, x, tasks=2) < LIMIT
 
 
 def test_the_test_fails_without_the_hastings_term_of_swaps(monkeypatch):
     monkeypatch.setattr(Proposal, "log_weight", lambda self, units: self.law.log_prob_each(units))
-    assert largest_z(lambda *args: swaps.sweep(*args, 0)[0], *setting(4, 1, width=3)) > 2 * LIMIT
+    assert largest_z(sweep, *setting(4, 1, width=3)) > 2 * LIMIT
 
 
 def test_the_test_fails_if_redraws_ignore_how_the_unit_was_picked(monkeypatch):
-    true = redraws.attention
+    true = redraws.selection_weight
     forgetful = lambda law, units: true(law, units) if len(units) == 3 else jnp.ones(len(units))  # noqa: E731
-    monkeypatch.setattr(redraws, "attention", forgetful)
-    assert largest_z(lambda *args: redraws.redraw(*args, 0), *setting(4, 1, width=3)) > 2 * LIMIT
+    monkeypatch.setattr(redraws, "selection_weight", forgetful)
+    assert largest_z(redraws.redraw, *setting(4, 1, width=3)) > 2 * LIMIT
 
 
 def test_exchanges_keep_each_rung_at_its_own_posterior():

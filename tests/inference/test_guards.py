@@ -20,5 +20,5 @@ def test_batched_copies_all_count_against_memory(method, option, monkeypatch):
     monkeypatch.setattr(guards, "batched", lambda: False)
     guards.check_memory(chosen)
     monkeypatch.setattr(guards, "batched", lambda: True)
-    with pytest.raises(InputError, match=f"lower --inference.{option}"):
+    with pytest.raises(InputError, match=f"lower `method.{option}`"):
         guards.check_memory(chosen)

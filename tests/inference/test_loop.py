@@ -8,8 +8,8 @@ from fl.config import Config, DataConfig, InferenceConfig, ModelConfig
 from fl.errors import InputError, NumericalError
 from fl.experiment import prepare
 from fl.inference import chains, fit, loop, run_method
-from fl.inference.diagnostics import diagnose
-from fl.inference.together import fit_together
+from fl.inference.collapsed.batch import fit_together
+from fl.inference.mcmc.diagnostics import diagnose
 
 
 def method(model=None, rows=9, **inference):
@@ -43,7 +43,7 @@ def test_other_values_and_budgets_reuse_the_compiled_sampler():
 def test_a_short_run_says_that_it_has_not_converged():
     posterior = fit(method())
     assert not posterior.converged
-    assert "--inference.draws" in posterior.warnings[0]
+    assert "`method.draws`" in posterior.warnings[0]
 
 
 @pytest.mark.parametrize(("budget", "met"), [(10_000, True), (30, False)])
@@ -79,7 +79,7 @@ def test_float32_says_when_the_noise_is_too_small_for_it():
     fine, spoilt = (fit(method({"width": 4, "noise": noise}, precision="float32")) for noise in (0.3, 1e-4))
     assert 0 < fine.metrics["mcmc/rounding"] < 1e-3
     assert not any("rounding" in warning for warning in fine.warnings)
-    assert "--inference.precision float64" in spoilt.warnings[-1]
+    assert "precision='float64'" in spoilt.warnings[-1]
 
 
 def test_diagnostics_find_the_slowest_monitor_and_skip_constants():
@@ -108,7 +108,7 @@ def test_hmc_on_a_conjugate_model_gives_the_closed_form():
     "model", [{"kind": "gp", "noise": 1e-9, "lengthscale": 50}, {"width": 4, "noise": 0}]
 )
 def test_a_singular_covariance_is_refused_with_its_cause(model):
-    with pytest.raises(NumericalError, match=r"--model\.noise"):
+    with pytest.raises(NumericalError, match=r"model\.noise"):
         method(model)
 
 

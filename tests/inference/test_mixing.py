@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from fl.inference.mixing import mixing, standard_error
+from fl.inference.mcmc.mixing import mixing, standard_error
 
 
 @pytest.mark.parametrize("memory", [-0.4, 0.0, 0.8, 0.995])

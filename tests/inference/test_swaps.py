@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from fl.gaussian import Features
-from fl.inference.moves.outer import _occupants
-from fl.inference.moves.span import Span
-from fl.inference.moves.swaps import decide
+from fl.inference.collapsed.moves.span import Span
+from fl.inference.collapsed.moves.swaps import decide
+from fl.inference.collapsed.moves.tail_swaps import _occupants
 
 exact = np.vectorize(Fraction, otypes=[object])
 

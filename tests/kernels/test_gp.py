@@ -7,10 +7,10 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
 from fl.config import Config, DataConfig, InferenceConfig, ModelConfig, resolve_model
-from fl.config.expression import parse, slots
 from fl.data import teacher_kernel
 from fl.errors import InputError
 from fl.experiment import prepare
+from fl.expression import parse, slots
 from fl.inference import fit
 from fl.models import build_model
 

@@ -14,8 +14,8 @@ from fl.config import Config, DataConfig, InferenceConfig, ModelConfig
 from fl.errors import InputError
 from fl.experiment import prepare
 from fl.inference import fit, prior
-from fl.inference.moves import Target
-from fl.inference.moves.leaps import leap
+from fl.inference.collapsed.moves import Target
+from fl.inference.collapsed.moves.mode_jumps import jump_modes
 from fl.metrics.members import member_metrics
 from fl.plots.members import member_figures
 
@@ -152,7 +152,7 @@ def test_leaps_cross_between_families_that_want_different_lengthscales():
     def chain(key):
         start = {"choice": np.int64(0), "choice/lengthscale": u[joint[0].argmax()]}
         return jax.lax.fori_loop(
-            0, 60, lambda i, theta: leap(jax.random.fold_in(key, i), target, theta), start
+            0, 60, lambda i, theta: jump_modes(jax.random.fold_in(key, i), target, theta)[0], start
         )
 
     ends = jax.device_get(jax.jit(jax.vmap(chain))(jax.random.split(jax.random.key(0), chains)))

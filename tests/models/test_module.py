@@ -84,9 +84,9 @@ def test_a_frozen_module_keeps_its_values():
 @pytest.mark.parametrize(
     ("features", "options", "message"),
     [
-        (None, {}, "only from Python"),
-        (Normed, {}, "the class Normed; give an instance"),
-        (np.tanh, {}, "ufunc; give an instance"),
+        (None, {}, "needs a Flax module"),
+        (nnx.Linear, {}, "cannot make a module from Linear.*give an instance"),
+        (np.tanh, {}, "give an instance"),
         (Plain(jnp.tanh), {"kind": "bnn"}, "features of its own"),
         (Plain(jnp.tanh), {"width": 3}, "--model.width does nothing"),
         (Plain(jnp.tanh), {"frozen": True, "bias_scale": 2}, "keeps its values"),

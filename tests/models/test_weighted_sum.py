@@ -11,8 +11,8 @@ from fl.config import Config, DataConfig, InferenceConfig, ModelConfig
 from fl.errors import InputError
 from fl.experiment import prepare
 from fl.inference import Posterior, fit, prior
-from fl.inference.moves import Target
-from fl.inference.moves.leaps import leap
+from fl.inference.collapsed.moves import Target
+from fl.inference.collapsed.moves.mode_jumps import jump_modes
 from fl.metrics.members import member_metrics, true_entry
 from fl.plots.members import member_figures
 
@@ -107,7 +107,9 @@ def test_leaps_leave_the_prior_invariant():
     rng, draws = np.random.default_rng(0), 20_000
     before = {"lengthscale": rng.normal(size=draws), "weights": np.log(np.abs(rng.normal(size=(draws, 3))))}
     keys = jax.random.split(jax.random.key(0), draws)
-    after = jax.device_get(jax.jit(jax.vmap(lambda key, theta: leap(key, target, theta)))(keys, before))
+    after = jax.device_get(
+        jax.jit(jax.vmap(lambda key, theta: jump_modes(key, target, theta)[0]))(keys, before)
+    )
     assert (after["lengthscale"] != before["lengthscale"]).mean() > 0.5
     assert stats.kstest(after["lengthscale"], "norm").pvalue > 1e-4
     for column in after["weights"].T:

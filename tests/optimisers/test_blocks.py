@@ -8,7 +8,7 @@ from sklearn.gaussian_process.kernels import RBF, WhiteKernel
 
 from fl.errors import InputError
 from fl.inference import fit
-from fl.inference.blocks import neighbours
+from fl.inference.optimise.blocks import neighbours
 
 GP = {"kind": "gp", "learn": ("lengthscale", "noise")}
 

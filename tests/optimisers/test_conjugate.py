@@ -78,8 +78,8 @@ def test_the_collapsed_bound_is_tight(build, exact):
 def test_another_methods_options_are_named_as_unused(build):
     warnings = fit(build("laplace", RFF, TASKS, learning_rate=0.1, batch_size=4)).warnings
     assert [warning.split()[0] for warning in warnings] == [
-        "--inference.learning-rate",
-        "--inference.batch-size",
+        "`method.learning_rate`",
+        "`method.batch_size`",
     ]
 
 

@@ -62,7 +62,7 @@ def test_a_singular_start_is_left_and_the_fit_stops_short_of_singular(build):
 
 def test_too_few_steps_are_reported(build):
     posterior = fit(build("empirical-bayes", ALL, PLANE, steps=4))
-    assert not posterior.converged and "--inference.steps" in posterior.warnings[0]
+    assert not posterior.converged and "`method.steps`" in posterior.warnings[0]
 
 
 def test_laplace_has_the_mode_curvature_and_evidence(build, joint):

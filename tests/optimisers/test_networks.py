@@ -9,8 +9,9 @@ from scipy.integrate import quad
 from scipy.optimize import approx_fprime
 from scipy.stats import norm
 
-from fl.inference import curvature, fit, run_method
-from fl.inference.mean_field import wrapped_entropy
+from fl.inference import fit, run_method
+from fl.inference.optimise import curvature
+from fl.inference.optimise.mean_field import wrapped_entropy
 
 BNN = {"width": 16, "learn": ("noise",)}
 LAYER = "network/layers/0"
@@ -132,7 +133,7 @@ def test_every_kind_of_model_is_fitted(build, case, name):
     method = build(name, *MODELS[case], starts=1, steps=600, draws=20)
     posterior = fit(method)
     assert np.isfinite(list(posterior.metrics.values())).all()
-    assert method.resolve(method.config) == method.config
+    assert method.bind(method.problem, method.key).options() == method.options()
     if len(posterior.x):
         y = np.asarray(posterior.y)
         assert np.mean((posterior.predict(posterior.x).mean - y) ** 2) < np.mean(y**2)

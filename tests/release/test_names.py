@@ -8,6 +8,7 @@ import runpy
 import shlex
 from pathlib import Path
 
+import pydantic
 import pytest
 from flax import nnx
 
@@ -48,6 +49,8 @@ def test_a_public_name_takes_the_calls_that_it_took(name):
     value, recorded = pkgutil.resolve_name(name), RELEASE["names"][name]
     if recorded is None:
         return
+    if pydantic.dataclasses.is_pydantic_dataclass(value if inspect.isclass(value) else object):
+        pydantic.dataclasses.rebuild_dataclass(value)  # Until its first use, it has no signature.
     is_module = inspect.isclass(value) and issubclass(value, nnx.Module)
     signature = inspect.signature(value.__init__ if is_module else value)
     now = [each for each in signature.parameters.values() if each.name != "self"]

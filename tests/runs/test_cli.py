@@ -37,7 +37,7 @@ def test_the_mathematics_needs_neither_mlflow_nor_tyro():
 
 
 def test_every_public_name_exists():
-    assert [getattr(fl, name).__name__ for name in fl.__all__] == fl.__all__
+    assert [getattr(fl, name).__name__.removeprefix("fl.") for name in fl.__all__] == fl.__all__
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from flax import nnx
 
 import fl
 from fl.cli import main
-from fl.inference.map import Map
+from fl.inference.optimise.map import MAP
 from fl.runs.store import Store
 
 SIZES = {"data.n_train": 9, "data.n_test": 5}
@@ -25,7 +25,7 @@ class Net(nnx.Module):
 
 
 def test_a_run_needs_its_module_back(train, store, table, monkeypatch, capsys):
-    advance = Map.advance
+    advance = MAP.advance
 
     def interrupted(self, progress, count):
         if progress.step:
@@ -33,7 +33,7 @@ def test_a_run_needs_its_module_back(train, store, table, monkeypatch, capsys):
         return advance(self, progress, count)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as stop:
-        patch.setattr(Map, "advance", interrupted)
+        patch.setattr(MAP, "advance", interrupted)
         train(FITTED, name="own", features=Net())
     assert "features=module" in stop.value.__notes__[0]
 

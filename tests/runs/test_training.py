@@ -21,7 +21,7 @@ from fl.data.dataset import Units
 from fl.errors import InputError
 from fl.experiment import prepare
 from fl.inference import fit, method_class
-from fl.models import build_model
+from fl.models.spec import built
 from fl.runs import FORMAT, checkpoints, stored
 from fl.runs.store import Store
 from fl.runs.tracker import Tracker
@@ -142,7 +142,7 @@ def test_load_needs_neither_the_file_nor_the_random_stream(train, store, table, 
     rows = pd.read_csv(table)
     table.unlink()
     other = np.random.SeedSequence(99)
-    monkeypatch.setattr("fl.runs.result.build_model", lambda model, dim, *_: build_model(model, dim, other))
+    monkeypatch.setattr("fl.runs.result.built", lambda spec, dim, _: built(spec, dim, other))
     loaded = fl.load("latest", store=store)
     assert_same(loaded.posterior, result.posterior)
     assert_same(loaded.dataset, result.dataset)

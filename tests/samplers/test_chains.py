@@ -7,7 +7,7 @@ from blackjax.diagnostics import effective_sample_size
 
 from fl.errors import NumericalError
 from fl.inference import fit
-from fl.inference.step_rule import HEAT
+from fl.inference.sgmcmc.step_rule import HEAT
 
 MODEL = {"kind": "rff", "width": 6, "output_bias": True, "noise": 1.0}
 DATA = {"n_train": 30, "tasks": 2, "noise": 1.0}
@@ -67,14 +67,14 @@ def test_derived_steps_are_stable_at_any_noise(build, in_chunks, name, noise):
 def test_a_given_step_is_used_and_blamed(build, in_chunks, name):
     options = OPTIONS[name] | {"method": name, "warmup": 2, "draws": 2}
     assert (in_chunks(build(MODEL, DATA, learning_rate=1e-4, **options)).records["step_size"] == 1e-4).all()
-    with pytest.raises(NumericalError, match="learning-rate is too large"):
+    with pytest.raises(NumericalError, match="learning_rate` is too large"):
         fit(build(MODEL, DATA, learning_rate=1.0, **options))
 
 
 def test_nuts_warns_of_saturated_trees_and_points_to_hmc(build):
     posterior = fit(build(MODEL, DATA, method="nuts", tree_depth=1, warmup=24, draws=5))
     assert not posterior.converged
-    assert any("cut short" in warning and "hmc" in warning for warning in posterior.warnings)
+    assert any("cut short" in warning and "HMC" in warning for warning in posterior.warnings)
 
 
 def _summaries(draw, probes):
@@ -98,7 +98,7 @@ def test_nuts_matches_the_tiny_reference(build, reference):
 @pytest.mark.parametrize("name", ["sgld", "sghmc"])
 def test_a_cycle_never_passes_over_all_rows(build, name):
     """The rows enter the program only to be indexed."""
-    from fl.inference.cyclical import Settings, _init
+    from fl.inference.sgmcmc.cyclical import Settings, _init
 
     rows = 1009
     method = build(MODEL, DATA | {"n_train": rows}, method=name, batch_size=15)

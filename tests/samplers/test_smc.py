@@ -9,7 +9,7 @@ from scipy.special import logsumexp, softmax
 
 from fl.errors import InputError
 from fl.inference import fit
-from fl.inference.annealing import jackknife_error
+from fl.inference.collapsed.annealing import jackknife_error
 
 GP = {"kind": "gp", "learn": ("lengthscale", "noise")}
 GP_DATA = {"n_train": 15, "tasks": 2, "lengthscale": 1.0, "noise": 0.3}
@@ -112,7 +112,7 @@ def test_replicates_that_disagree_are_reported(build, in_chunks):
         replace(progress, state=progress.state._replace(log_estimates=np.array([0, 6.0])))
     )
     assert not posterior.converged
-    assert "--inference.particles" in posterior.warnings[0]
+    assert "`method.particles`" in posterior.warnings[0]
     assert estimate(posterior) == pytest.approx((np.log((1 + np.exp(6)) / 2), 3))
 
 

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from fl.errors import InputError
-from fl.inference.step_rule import HEAT, cosine_decay, peak_mobility, survey
+from fl.inference.sgmcmc.step_rule import HEAT, cosine_decay, peak_mobility, survey
 from fl.inference.weight_space import Weights, log_joint, log_joint_estimate, minibatch
 
 MODEL = {"kind": "rff", "width": 6, "output_bias": True, "noise": 0.3}

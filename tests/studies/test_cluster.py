@@ -17,9 +17,10 @@ from distributed import Client
 
 import fl
 from fl.runs.store import Store
-from fl.studies import cluster, summary
-from fl.studies.cluster import Queue, connected
-from fl.studies.tasks import Task
+from fl.studies.execution import cluster
+from fl.studies.execution.cluster import Queue, connected
+from fl.studies.execution.tasks import Task
+from fl.studies.reporting import summary
 
 ROOT = Path(__file__).parents[2]
 HOST = "127.0.0.1"

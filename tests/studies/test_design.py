@@ -3,10 +3,10 @@ import re
 import pytest
 
 from fl.errors import InputError
-from fl.studies.files import studies
-from fl.studies.plan import plan
-from fl.studies.selection import entries_of
-from fl.studies.spec import Quantity
+from fl.studies.planning.files import studies
+from fl.studies.planning.plan import plan
+from fl.studies.planning.selection import entries_of
+from fl.studies.planning.spec import Quantity
 
 ARMS = {"arms": {"RFF": {"model.kind": "rff"}, "GP": {"model": {"kind": "gp"}}}}
 GRID = ARMS | {"grid": {"data.n_train": [0, 4, 8]}}

@@ -7,9 +7,9 @@ import pytest
 
 from fl.config import resolve_model
 from fl.config.files import build_config
-from fl.studies.estimators import minimisers
-from fl.studies.measures import measure
-from fl.studies.spec import CellOptions
+from fl.studies.measures.estimators import minimisers
+from fl.studies.measures.kinds import measure
+from fl.studies.planning.spec import CellOptions
 
 
 def measured(settings, **options):

@@ -12,11 +12,11 @@ import pytest
 
 import fl
 from fl.cli import main
-from fl.inference.hmc import Collapsed
+from fl.inference.collapsed.hmc import HMC
 from fl.runs import artifacts
 from fl.runs.store import Store
-from fl.studies import summary
-from fl.studies.files import studies
+from fl.studies.planning.files import studies
+from fl.studies.reporting import summary
 
 BASE = {"model.kind": "rff", "model.width": 4, "data.n_train": 9, "data.n_test": 5}
 FILE = """
@@ -147,7 +147,7 @@ def test_a_changed_table_is_a_new_cell(store, undrawn, tmp_path):
 def test_an_interrupted_cell_goes_on_from_its_checkpoint(store, undrawn, monkeypatch):
     inference = {"chains": 2, "warmup": 12, "draws": 12}
     source = {"base": BASE | {"model.learn": "variance", "inference": inference}}
-    sample, starts = Collapsed.sample, []
+    sample, starts = HMC.sample, []
 
     def watched(self, progress, count):
         starts.append(progress.step)
@@ -155,7 +155,7 @@ def test_an_interrupted_cell_goes_on_from_its_checkpoint(store, undrawn, monkeyp
             raise KeyboardInterrupt
         return sample(self, progress, count)
 
-    monkeypatch.setattr(Collapsed, "sample", watched)
+    monkeypatch.setattr(HMC, "sample", watched)
     with pytest.raises(KeyboardInterrupt):
         fl.sweep(source, store=store)
     assert fl.load_sweep(source, store=store).frame["status"].tolist() == ["pending"]
@@ -175,7 +175,7 @@ def test_a_worker_turns_telemetry_off_before_it_loads_mlflow():
         "        if name == 'mlflow': os._exit(0 if os.environ.get('MLFLOW_DISABLE_TELEMETRY') else 1)\n"
         "del os.environ['MLFLOW_DISABLE_TELEMETRY']\n"
         "sys.meta_path.insert(0, Watch())\n"
-        "import fl.studies.cells\n"
+        "import fl.studies.execution.cells\n"
         "sys.exit(1)"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2]).returncode == 0

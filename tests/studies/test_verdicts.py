@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fl.studies.charts import chart_table
-from fl.studies.digest import tables
-from fl.studies.plan import plan
-from fl.studies.rankings import standings
-from fl.studies.results import Record, Results
-from fl.studies.spec import Chart, Hypothesis, Ranking
-from fl.studies.verdicts import finding, replicates_needed, verdicts
-from fl.studies.wording import caveats
+from fl.studies.analysis.charts import chart_table
+from fl.studies.analysis.rankings import standings
+from fl.studies.analysis.results import Record, Results
+from fl.studies.analysis.verdicts import finding, replicates_needed, verdicts
+from fl.studies.planning.plan import plan
+from fl.studies.planning.spec import Chart, Hypothesis, Ranking
+from fl.studies.reporting.digest import tables
+from fl.studies.reporting.wording import caveats
 
 ROWS = np.array([8, 32, 64, 512])
 SEEDS = 12

@@ -1,7 +1,7 @@
 import pytest
 
-from fl.config.table import ReadingOptions
 from fl.data.table.new_rows import read_new_rows
+from fl.data.table.options import ReadingOptions
 from fl.errors import InputError
 
 

@@ -10,8 +10,8 @@ from fl.data import load_dataset
 from fl.errors import InputError
 from fl.experiment import prepare
 from fl.inference import fit
-from fl.studies.crossed import crossed
-from fl.studies.crossed_fits import reseeded
+from fl.studies.measures.crossed import crossed
+from fl.studies.measures.crossed_fits import reseeded
 
 DATA = DataConfig(lengthscale=2.0, n_train=8, n_test=16)
 AVERAGE = Config(model=ModelConfig(kind="average", width=6, lengthscale=1.0, limit_weight=0.5), data=DATA)

@@ -13,7 +13,7 @@ from fl.data import load_dataset
 from fl.errors import InputError
 from fl.experiment import prepare
 from fl.inference import fit
-from fl.inference.flow_loss import coarse_rows, random_rows
+from fl.inference.optimise.flow_loss import coarse_rows, random_rows
 from fl.metrics.predicted import predicted_error
 from fl.plots.theory import theory_figures
 from fl.theory import lattice

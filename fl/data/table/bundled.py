@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from fl.config.files import BUNDLED, nearest
-from fl.errors import InputError
+from fl.data.table.options import BUNDLED
+from fl.errors import InputError, nearest
 
 NAMES = ("diabetes", "digits")
 

@@ -34,7 +34,7 @@ def refuse_totals(table: Table, numbers: Values, categorical: Sequence[str]) -> 
         )
 
 
-def doubts(train: Values, test: Values, names: Sequence[str]) -> list[str]:
+def suspicions(train: Values, test: Values, names: Sequence[str]) -> list[str]:
     """Notes on the rows, whose columns are the inputs and then the targets."""
     notes = []
     for name, values in zip(names, np.vstack([train, test]).T, strict=True):
@@ -43,7 +43,7 @@ def doubts(train: Values, test: Values, names: Sequence[str]) -> list[str]:
             if len(rest) and np.abs(rest - code).min() > np.ptp(rest):
                 notes.append(
                     f"{shown(name)} is {code:g} in {counted(len(values) - len(rest), 'row')}, far from its "
-                    f"other values; if that means missing, say --data.missing {code:g}."
+                    f"other values; if that means missing, say `data.missing` {code:g}."
                 )
     if constant := [name for name, values in zip(names, train.T, strict=True) if np.ptp(values) == 0]:
         notes.append(f"Constant over the training rows: {listed(constant)}.")

@@ -9,10 +9,10 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Float
 
-from fl.config.table import ReadingOptions
 from fl.data.table import cells
 from fl.data.table.cells import Cell, label
 from fl.data.table.grid import Table
+from fl.data.table.options import ReadingOptions
 from fl.data.table.wording import listed, shown
 from fl.errors import InputError
 from fl.memory import require_memory
@@ -99,14 +99,14 @@ class Reader:
             row = next(
                 row for row, c in present.items() if cells.year(c, forms[0]) != cells.year(c, forms[1])
             )
-            choices = " or ".join(f"--data.date-format {shlex.quote(form)}" for form in forms)
+            choices = " or ".join(f"`data.date_format` {shlex.quote(form)}" for form in forms)
             raise InputError(f"{self.table.at(row, place)} could be either of two dates; say {choices}")
         sample = dates[:: max(len(dates) // 20, 1)]
         best = max((*given, *cells.DATE_FORMATS), key=lambda f: sum(bool(cells.year(c, f)) for c in sample))
         row = next(row for row, cell in present.items() if cells.year(cell, best) is None)
         raise InputError(
             f"{self.table.at(row, place)} is not a date in a known format; give the format, as in "
-            f"--data.date-format %d/%m/%y, or {self.table.skipping(row)}"
+            f"`data.date_format` %d/%m/%y, or {self.table.skipping(row)}"
         )
 
     def not_a_number(self, row: int, place: int) -> InputError:
@@ -114,20 +114,20 @@ class Reader:
         where = table.at(row, place)
         if self.number(cell) is None and cells.is_number(cell):
             return InputError(
-                f"{where} depends on which mark is the decimal one; say --data.decimal . or --data.decimal ,"
+                f"{where} depends on which mark is the decimal one; say `data.decimal` . or `data.decimal` ,"
             )
         remedies = [
-            f"count it as missing with --data.missing {shlex.quote(listed([cell]))}",
+            f"count it as missing with `data.missing` {shlex.quote(listed([cell]))}",
             table.skipping(row),
         ]
         if row == 0 and not any(table.header):
-            remedies.insert(0, "read the line as names with --data.header names")
+            remedies.insert(0, "read the line as names with `data.header='names'`")
         fault = "is not a number" if self.number(cell) is None else "is too large"
         return InputError(f"{where} {fault}; mend it, {', '.join(remedies[:-1])}, or {remedies[-1]}")
 
     def _indicators(self, place: int, column: Column) -> Float[np.ndarray, "rows features"]:
         what = f"the {len(column.levels)} categories of {shown(column.name)}"
-        require_memory(4 * len(self.table) * len(column.levels), what, "leave it out of --data.inputs")
+        require_memory(4 * len(self.table) * len(column.levels), what, "leave it out of `data.inputs`")
         spellings = {likeness(level): level for level in column.levels}
         known = {level: level for level in column.levels}
         values = np.full((len(self.table), len(column.indicated)), np.nan)

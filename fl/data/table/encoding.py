@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float
 
-from fl.config.table import ReadingOptions
 from fl.data.table import cells
 from fl.data.table.columns import Column, Reader
 from fl.data.table.grid import Table
+from fl.data.table.options import ReadingOptions
 from fl.data.table.wording import counted, listed
 from fl.errors import InputError
 

@@ -9,12 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from fl.config.files import BUNDLED
-from fl.config.table import ReadingOptions
 from fl.data.table.bundled import bundled_csv
 from fl.data.table.cells import is_number, tidy
 from fl.data.table.grid import Grid, Row, Table
 from fl.data.table.layout import lay_out
+from fl.data.table.options import BUNDLED, ReadingOptions
 from fl.data.table.text import SAMPLE, read_text
 from fl.data.table.wording import listed, shown
 from fl.errors import InputError
@@ -61,9 +60,9 @@ def read_table(path: str, options: ReadingOptions, skippable: bool = True) -> Ta
 def refuse_idle_options(paths: Sequence[str], options: ReadingOptions) -> None:
     readers = {READERS.get(Path(path).suffix.lower(), read_text) for path in paths}
     if options.sheet is not None and _workbook not in readers:
-        raise InputError(f"--data.sheet needs a workbook, and {paths[0]} is not one; drop the flag")
+        raise InputError(f"`data.sheet` needs a workbook, and {paths[0]} is not one; drop the flag")
     if options.separator is not None and read_text not in readers:
-        raise InputError(f"--data.separator needs a text file, and {paths[0]} is not one; drop the flag")
+        raise InputError(f"`data.separator` needs a text file, and {paths[0]} is not one; drop the flag")
 
 
 def _require_room(cells: float, path: str) -> None:
@@ -92,7 +91,7 @@ def _workbook(content: bytes, path: str, options: ReadingOptions) -> Grid:
                 sheet.reset_dimensions()
                 sheets[sheet.title] = _rows(sheet.iter_rows(values_only=True), options)
     if not sheets:
-        raise InputError(f"{path} has no such sheet; give --data.sheet one of {listed(book.sheetnames)}")
+        raise InputError(f"{path} has no such sheet; give `data.sheet` one of {listed(book.sheetnames)}")
     filled = [title for title, rows in sheets.items() if any(row.filled for row in rows)] or [
         next(iter(sheets))
     ]
@@ -100,7 +99,7 @@ def _workbook(content: bytes, path: str, options: ReadingOptions) -> Grid:
     title, *others = numeric or filled
     if others:
         raise InputError(
-            f"{path} has tables on the sheets {listed([title, *others])}; pick one with --data.sheet"
+            f"{path} has tables on the sheets {listed([title, *others])}; pick one with `data.sheet`"
         )
     width = max((len(row.cells) for row in sheets[title]), default=0)
     rows = [Row(line, cells + [""] * (width - len(cells))) for line, cells, _ in sheets[title]]
@@ -140,7 +139,7 @@ def _npz(content: bytes, path: str, options: ReadingOptions) -> Grid:
     ):
         raise InputError(f"{path} holds {shapes}; save only real vectors and matrices with one row per case")
     if any("test" in name.lower().split("_") for name in arrays) and any("train" in name for name in arrays):
-        raise InputError(f"{path} holds {shapes}; save the test arrays apart, for --data.test-file")
+        raise InputError(f"{path} holds {shapes}; save the test arrays apart, for `data.test_file`")
     names: list[str] = []
     columns, places = [], {}
     for name in sorted(arrays, key=lambda name: name.lower() in ("y", "target", "targets")):

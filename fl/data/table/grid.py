@@ -49,7 +49,7 @@ class Table:
     arrays: dict[str, list[int]]
     notes: tuple[str, ...]
     skippable: bool = True
-    """--data.skip-lines applies to this file."""
+    """`data.skip_lines` applies to this file."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -74,7 +74,7 @@ class Table:
         if len(found) > 1:
             raise InputError(
                 f"{self.path} has {len(found)} columns named {shown(name)}; rename them, "
-                "or number all columns with --data.header ignore"
+                "or number all columns with `data.header='ignore'`"
             )
         found = found or [column for column in names if by_number and name == str(column + 1)]
         if not found:
@@ -83,7 +83,7 @@ class Table:
                 f"{self.path} has no column {shown(name)} for {wanted_by}"
                 + (f" (did you mean {shown(close[0])}?)" if close else "")
                 + f"; its columns are {listed(names.values())}"
-                + ("" if any(self.header) else ", as it has no header (see --data.header)")
+                + ("" if any(self.header) else ", as it has no header (see `data.header`)")
             )
         return found[0]
 
@@ -97,4 +97,4 @@ class Table:
 
 
 def skipping(line: int, skippable: bool) -> str:
-    return f"leave the line out with --data.skip-lines {line}" if skippable else "delete the line"
+    return f"leave the line out with `data.skip_lines` {line}" if skippable else "delete the line"

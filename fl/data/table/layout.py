@@ -3,9 +3,9 @@
 import itertools
 from collections import Counter
 
-from fl.config.table import ReadingOptions
 from fl.data.table.cells import NO_NUMBER, Cell, is_number, label, number, resembles_date
 from fl.data.table.grid import Grid, Row, Table, skipping
+from fl.data.table.options import ReadingOptions
 from fl.data.table.text import SAMPLE
 from fl.data.table.wording import counted, listed
 from fl.errors import InputError
@@ -41,7 +41,7 @@ def lay_out(grid: Grid, path: str, sha256: str, options: ReadingOptions, skippab
         if len(row.cells) < width or any(cell != "" for cell in row.cells[width:]):
             raise InputError(
                 f"{path}, line {row.line}: {counted(len(row.cells), 'field')} where most rows have {width}; "
-                f"mend it, {skipping(row.line, skippable)}, or see --data.separator"
+                f"mend it, {skipping(row.line, skippable)}, or see `data.separator`"
             )
     columns = [[row.cells[column] for row in body] for column in range(width)]
     lines = [row.line for row in body]
@@ -109,7 +109,7 @@ def _find_header(grid: Grid, width: int, path: str, mode: str) -> tuple[Row | No
             return rows[titles], titles + 1
         raise InputError(
             f"{path}, line {rows[titles].line}: {listed(rows[titles].cells, 4)} could be names or data; "
-            "say which with --data.header names or --data.header none"
+            "say which with `data.header='names'` or `data.header='none'`"
         )
     return None, titles
 
@@ -130,13 +130,15 @@ def _names(top: Row, body: list[Row], width: int, path: str, mode: str) -> list[
     if labelled and (mode == "row-names" or (mode == "auto" and quoted)):
         return ["", *names]
     if mode == "row-names":
-        raise InputError(f"{path} has no unnamed first column of unique labels; drop --data.header row-names")
+        raise InputError(
+            f"{path} has no unnamed first column of unique labels; drop `data.header='row-names'`"
+        )
     unnamed = any(cell != "" for row in body for cell in row.cells[len(names) : width])
     if mode != "ignore" and (unnamed or any(names[width:])):
-        row_names = ", or --data.header row-names if the first field only labels the rows"
+        row_names = ", or `data.header='row-names'` if the first field only labels the rows"
         raise InputError(
             f"{path}, line {top.line}: {counted(len(top.cells), 'name')} over rows of {width} fields, so the "
-            "names cannot be matched to columns; use --data.header ignore and give --data.target and "
-            f"--data.inputs by number{row_names if labelled else ''}"
+            "names cannot be matched to columns; use `data.header='ignore'` and give `data.target` and "
+            f"`data.inputs` by number{row_names if labelled else ''}"
         )
     return (names + [""] * width)[:width]

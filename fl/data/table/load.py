@@ -4,23 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from fl.config import Config
-from fl.config.table import TableOptions
 from fl.data.dataset import MAX_PROBES, Dataset, Units
 from fl.data.table import cells
 from fl.data.table.cells import label
-from fl.data.table.checks import doubts, refuse_totals
+from fl.data.table.checks import refuse_totals, suspicions
 from fl.data.table.columns import Column, Reader
 from fl.data.table.encoding import Encoded, encode, encode_like
 from fl.data.table.files import read_table, refuse_idle_options
+from fl.data.table.options import TableOptions
 from fl.data.table.roles import choose, describe, places
 from fl.data.table.splits import NOUNS, ORDERED, held_out
 from fl.data.table.wording import counted, listed, shown
 from fl.errors import InputError
 
 
-def load_table(config: Config) -> Dataset:
-    options = config.data
+def load_rows(options: TableOptions, split: np.random.SeedSequence) -> Dataset:
     assert options.file is not None
     refuse_idle_options([path for path in (options.file, options.test_file) if path is not None], options)
     table = read_table(options.file, options)
@@ -35,7 +33,7 @@ def load_table(config: Config) -> Dataset:
     notes += left_out
     if options.test_file is None:
         keys = _split_keys(reader, train_rows, options)
-        held, how = held_out(keys, options, config.stream("split"))
+        held, how = held_out(keys, options, split)
         train_rows, test_rows = train_rows[~held], train_rows[held]
     else:
         other = read_table(options.test_file, replace(options, skip_lines=()), skippable=False)
@@ -51,7 +49,7 @@ def load_table(config: Config) -> Dataset:
         + (f" and {len(inputs) - 40} more." if len(inputs) > 40 else "."),
         f"Target{'s' * (len(names) > 1)}: {listed(names)}.",
         f"{counted(len(seen), 'training row')} and {counted(len(unseen), 'test row')} ({how}).",
-        *doubts(seen, unseen, features + names),
+        *suspicions(seen, unseen, features + names),
     ]
     (x, y), (x_test, y_test) = (np.hsplit(values, [len(features)]) for values in (seen, unseen))
     x_units, y_units = Units.identity(len(features)), Units.identity(len(names))
@@ -85,13 +83,13 @@ def _usable(rows: Encoded, options: TableOptions) -> tuple[np.ndarray, list[str]
     """The rows that lack nothing, and notes on how the file was read."""
     table, usable = rows.table, np.flatnonzero(rows.complete)
     if rows.unknown:
-        raise InputError(f"{rows.unknown[0]}; mend it, or drop such rows by naming it in --data.missing")
+        raise InputError(f"{rows.unknown[0]}; mend it, or drop such rows by naming it in `data.missing`")
     numbers = [rows.blocks[place] for place, column in rows.columns.items() if column.kind == "number"]
     refuse_totals(table, np.hstack(numbers), options.categorical)
     if not len(usable):
         raise InputError(
             f"{table.path} has no usable rows: each lacks a value ({rows.gaps()}); "
-            "leave the emptiest columns out of --data.inputs"
+            "leave the emptiest columns out of `data.inputs`"
         )
     dropped = len(table) - len(usable)
     lost = (
@@ -102,7 +100,7 @@ def _usable(rows: Encoded, options: TableOptions) -> tuple[np.ndarray, list[str]
 
 def _require_dates(columns: list[Column], options: TableOptions) -> None:
     if not any(column.date_format == options.date_format for column in columns):
-        raise InputError(f"--data.date-format {options.date_format} fits none of the inputs; mend or drop it")
+        raise InputError(f"`data.date_format` {options.date_format} fits none of the inputs; mend or drop it")
 
 
 def _split_keys(reader: Reader, rows: np.ndarray, options: TableOptions) -> np.ndarray:
@@ -110,7 +108,7 @@ def _split_keys(reader: Reader, rows: np.ndarray, options: TableOptions) -> np.n
     if options.split_by is None:
         return rows
     table = reader.table
-    place = places(table, [options.split_by], "--data.split-by")[0]
+    place = places(table, [options.split_by], "`data.split_by`")[0]
     present = reader.present(place, frozenset() if options.split == "group" else cells.NO_NUMBER)
     noun = NOUNS[options.split].removesuffix("s")
     for row in rows:
@@ -124,6 +122,6 @@ def _split_keys(reader: Reader, rows: np.ndarray, options: TableOptions) -> np.n
     column = describe(reader, place) if is_time or options.date_format else None
     if column is None or column.kind == "category":
         raise InputError(
-            f"--data.split-by {shown(table.name(place))} holds no {noun}s; name numbers or dates"
+            f"`data.split_by` {shown(table.name(place))} holds no {noun}s; name numbers or dates"
         )
     return reader.encode(place, column)[rows, 0]

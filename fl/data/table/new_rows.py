@@ -4,11 +4,11 @@ import hashlib
 from dataclasses import fields, replace
 from pathlib import Path
 
-from fl.config.table import ReadingOptions
 from fl.data.dataset import Dataset
 from fl.data.table.columns import Column
 from fl.data.table.encoding import Encoded, encode_like
 from fl.data.table.files import read_table, refuse_idle_options
+from fl.data.table.options import ReadingOptions
 
 HOUSE_STYLE = ("decimal", "date_format", "missing")
 """Options that hold for every file from one source. The others describe a single file."""

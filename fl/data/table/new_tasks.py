@@ -4,36 +4,38 @@ from dataclasses import replace
 
 import numpy as np
 
-from fl.config import Config
 from fl.data.dataset import Dataset, Units
 from fl.data.table.columns import Column, Reader
 from fl.data.table.encoding import encode, encode_like
 from fl.data.table.files import read_table
 from fl.data.table.grid import Table
+from fl.data.table.options import TableOptions
 from fl.data.table.roles import describe_target, places
 from fl.data.table.wording import shown
 from fl.errors import InputError
 
-FLAG = "--downstream.target"
+ARGUMENT = "`downstream.target`"
 
 
-def read_new_tasks(config: Config, dataset: Dataset) -> Dataset:
+def read_new_tasks(options: TableOptions, targets: tuple[str, ...], dataset: Dataset) -> Dataset:
     """The data set with these targets in place of its own, without the rows that lack one."""
-    options, source = config.data, dataset.source
+    source = dataset.source
     assert options.file is not None
     table = _unchanged(read_table(options.file, options), source["sha256"]["file"])
     inputs = [Column.from_json(entry) for entry in source["columns"]]
     used = [*inputs, *map(Column, dataset.targets)]
-    wanted = places(table, config.downstream.target or (), FLAG)
+    wanted = places(table, targets, ARGUMENT)
     for name in map(table.name, wanted):
         if name in dataset.targets:
             raise InputError(
-                f"{FLAG} {shown(name)} is not new, as the run is fitted to it; see --data.target"
+                f"{ARGUMENT} {shown(name)} is not new, as the run is fitted to it; see `data.target`"
             )
         if name in (column.name for column in inputs):
-            raise InputError(f"{FLAG} {shown(name)} is an input of the run; leave it out with --data.ignore")
+            raise InputError(
+                f"{ARGUMENT} {shown(name)} is an input of the run; leave it out with `data.ignore`"
+            )
     reader = Reader(table, options, wanted)
-    columns = {place: describe_target(reader, place, FLAG) for place in wanted}
+    columns = {place: describe_target(reader, place, ARGUMENT) for place in wanted}
     width, held = source["width_without_header"], source["test_rows"]
     train = np.flatnonzero(encode_like(table, options, used, width).complete)
     values = encode(reader, columns).values
@@ -46,7 +48,7 @@ def read_new_tasks(config: Config, dataset: Dataset) -> Dataset:
         y_test = y_test[held, -len(columns) :]
     seen, unseen = (~np.isnan(each).any(axis=1) for each in (y, y_test))
     if not (seen.any() and unseen.any()):
-        raise InputError(f"{FLAG} has no value in the run's {'test' if seen.any() else 'training'} rows")
+        raise InputError(f"{ARGUMENT} has no value in the run's {'test' if seen.any() else 'training'} rows")
     units = Units.standard(y[seen]) if options.standardize else Units.identity(len(columns))
     return replace(
         dataset,

@@ -5,11 +5,11 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from fl.config.table import TableOptions
 from fl.data.table import cells
 from fl.data.table.cells import Cell, label
 from fl.data.table.columns import Column, Reader, likeness
 from fl.data.table.grid import Table
+from fl.data.table.options import TableOptions
 from fl.data.table.wording import listed, shown
 from fl.errors import InputError
 
@@ -35,24 +35,24 @@ def places(table: Table, names: Sequence[str], flag: str) -> list[int]:
 
 def choose(table: Table, options: TableOptions) -> tuple[Reader, Columns, Columns, list[str]]:
     """A reader of the table, its inputs, its targets, and notes on the columns left out."""
-    ignored = places(table, options.ignore, "--data.ignore")
+    ignored = places(table, options.ignore, "`data.ignore`")
     last = [place for place in table.present if place not in ignored][-1:]
     if len(table.arrays) > 1:
         last = [*table.arrays.values()][-1]
-    targets = places(table, options.target, "--data.target") or last
-    named = places(table, options.inputs, "--data.inputs")
-    forced = places(table, options.categorical, "--data.categorical")
-    groups = places(table, [options.split_by or ""], "--data.split-by") if options.split == "group" else []
+    targets = places(table, options.target, "`data.target`") or last
+    named = places(table, options.inputs, "`data.inputs`")
+    forced = places(table, options.categorical, "`data.categorical`")
+    groups = places(table, [options.split_by or ""], "`data.split_by`") if options.split == "group" else []
     if both := set(named) & set(targets):
         raise InputError(
             f"{shown(table.name(min(both)))} is both an input and the target; "
-            "take it out of --data.inputs or name another --data.target"
+            "take it out of `data.inputs` or name another `data.target`"
         )
     if not targets or set(ignored) & set(targets):
-        raise InputError("--data.ignore names the target; take it out, or name another --data.target")
+        raise InputError("`data.ignore` names the target; take it out, or name another `data.target`")
     candidates = named or [place for place in table.present if place not in targets + groups + ignored]
     if stray := set(forced) - set(candidates):
-        raise InputError(f"--data.categorical names {shown(table.name(min(stray)))}, which is not an input")
+        raise InputError(f"`data.categorical` names {shown(table.name(min(stray)))}, which is not an input")
     reader = Reader(table, options, [place for place in candidates + targets if place not in forced])
     outputs = {place: describe_target(reader, place) for place in targets}
     inputs, notes = {}, []
@@ -65,7 +65,7 @@ def choose(table: Table, options: TableOptions) -> tuple[Reader, Columns, Column
     if not inputs:
         raise InputError(
             f"{table.path} has no input beside the target {shown(table.name(targets[0]))}; "
-            + " ".join(["name one with --data.inputs, or see --data.separator.", *notes])
+            + " ".join(["name one with `data.inputs`, or see `data.separator`.", *notes])
         )
     for place in (*inputs, *outputs):
         table.find(table.name(place), "its name")
@@ -78,21 +78,21 @@ def describe(reader: Reader, place: int, categorical: bool = False) -> Column:
         return Column(name, "category", levels=_levels(reader, place, frozenset()))
     present = reader.present(place)
     if not present:
-        raise InputError(f"{table.path} has no usable rows: {shown(name)} has no values; see --data.inputs")
+        raise InputError(f"{table.path} has no usable rows: {shown(name)} has no values; see `data.inputs`")
     if _holds_dates(reader, place):
         return Column(name, "date", reader.date_format(place))
-    as_categories = f"--data.categorical {shlex.quote(listed([name]))}"
+    as_categories = f"`data.categorical` {shlex.quote(listed([name]))}"
     if _mostly(cells.resembles_number, list(present.values())):
         for row, cell in present.items():
             if reader.number(cell) is None:
-                hint = f"; for categories, say {as_categories}; to drop the column, see --data.inputs"
+                hint = f"; for categories, say {as_categories}; to drop the column, see `data.inputs`"
                 raise InputError(f"{reader.not_a_number(row, place)}{'' if cells.is_number(cell) else hint}")
         return Column(name)
     levels = _levels(reader, place, cells.MISSING)
     if len(levels) > MAX_LEVELS or _are_identifiers(list(present.values())):
         raise InputError(
             f"{table.path}: the column {shown(name)} has {len(levels)} different texts in {len(table)} rows; "
-            f"leave it out of --data.inputs, or give each a column of its own with {as_categories}"
+            f"leave it out of `data.inputs`, or give each a column of its own with {as_categories}"
         )
     spellings: dict[str, str] = {}
     counts = Counter(present.values())
@@ -105,7 +105,7 @@ def describe(reader: Reader, place: int, categorical: bool = False) -> Column:
     return Column(name, "category", levels=levels)
 
 
-def describe_target(reader: Reader, place: int, flag: str = "--data.target") -> Column:
+def describe_target(reader: Reader, place: int, flag: str = "`data.target`") -> Column:
     table, values = reader.table, list(reader.present(place).values())
     name = shown(table.name(place))
     if not values:
@@ -124,16 +124,16 @@ def _reason_to_leave_out(reader: Reader, place: int, targets: list[int]) -> str 
         return "it has no values"
     own, target = (NUMBERED_TARGET.fullmatch(table.name(i)) for i in (place, targets[0]))
     if own and target and own[1] == target[1]:
-        return "it looks like another target (name it in --data.target or --data.inputs to use it)"
+        return "it looks like another target (name it in `data.target` or `data.inputs` to use it)"
     if _holds_dates(reader, place):
         return None
     name = table.header[place]
     index = PANDAS_INDEX.fullmatch(name) or (place == table.present[0] and not name and any(table.header))
     labels = index or (ROW_LABELS.fullmatch(name) and len(set(values)) == len(table))
     if labels and all(label(cell).isdecimal() for cell in values):
-        return "it only labels the rows (name it in --data.inputs to use it)"
+        return "it only labels the rows (name it in `data.inputs` to use it)"
     if not _mostly(cells.resembles_number, values) and _are_identifiers(values):
-        return "most of its texts occur only once (see --data.categorical and --data.date-format)"
+        return "most of its texts occur only once (see `data.categorical` and `data.date_format`)"
     return None
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, Shaped
 
-from fl.config.table import SplitOptions
+from fl.data.table.options import SplitOptions
 from fl.errors import InputError
 
 TEST_FRACTION = 0.1
@@ -19,7 +19,7 @@ def held_out(
     count = len(values)
     noun = NOUNS[options.split] if options.split_by else "rows"
     if count < (options.folds or 2):
-        remedy = "lower --data.folds" if options.folds else "give test rows with --data.test-file"
+        remedy = "lower `data.folds`" if options.folds else "give test rows with `data.test_file`"
         raise InputError(f"there are too few usable {noun} ({count}) to hold some out; {remedy}")
     order = (
         np.arange(count)[::-1]

@@ -7,9 +7,9 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from fl.config.table import ReadingOptions
 from fl.data.table.cells import SPREADSHEET_ERRORS, is_number, tidy
 from fl.data.table.grid import Grid, Row
+from fl.data.table.options import ReadingOptions
 from fl.errors import InputError
 
 SEPARATORS = {"tab": "\t", ";": ";", "|": "|", ",": ",", "space": " "}
@@ -29,14 +29,14 @@ def read_text(content: bytes, path: str, options: ReadingOptions) -> Grid:
         ) from None
     numbered = list(enumerate(io.StringIO(text, newline=None), start=1))
     if max(options.skip_lines, default=0) > len(numbered):
-        raise InputError(f"{path} ends at line {len(numbered)}; take later lines out of --data.skip-lines")
+        raise InputError(f"{path} ends at line {len(numbered)}; take later lines out of `data.skip_lines`")
     lines = [(number, line) for number, line in numbered if number not in options.skip_lines]
     separator = SEPARATORS[options.separator or _separator(lines)]
     comments: list[Line] = []
     try:
         rows = list(_rows(lines, separator, comments))
     except csv.Error as error:
-        raise InputError(f"{path}, {error}; mend the quotation marks, or see --data.separator") from None
+        raise InputError(f"{path}, {error}; mend the quotation marks, or see `data.separator`") from None
     bare = ((number, line.lstrip().lstrip("#").replace('"', "")) for number, line in comments)
     remarks = [row for line in bare for row in _rows([line], separator, [])]
     return Grid([row for row in rows if row.filled], remarks, [row for row in rows if not row.filled])

@@ -1,0 +1,37 @@
+"""A table on disk as a source of rows."""
+
+from dataclasses import field
+
+from fl.data.dataset import Dataset
+from fl.data.table.load import load_rows
+from fl.data.table.options import TableOptions
+from fl.options import section
+from fl.seeds import Streams
+
+
+@section
+class TableFile(TableOptions):
+    """A table to fit: delimited text, xlsx, Parquet or NPZ. Its columns are encoded and standardised.
+
+    Parameters
+    ----------
+    file
+        Its path, or a name such as `sklearn:diabetes`.
+    target, inputs, ignore
+        The columns to predict, to predict from, and to leave out. The target is the last unless named.
+    test_file
+        A table of test rows. Without one, a seeded tenth of the file is held out.
+
+    Every other option of the manual's page on tables is a keyword too.
+
+    Examples
+    --------
+    >>> fl.data.TableFile("sklearn:diabetes", test_fraction=0.25).load(seed=0).x_train.shape
+    (332, 10)
+    """
+
+    file: str = field(kw_only=False)
+
+    def load(self, seed: int | Streams = 0) -> Dataset:
+        """The training and test rows. The seed decides which are held out."""
+        return load_rows(self, Streams.of(seed)("split"))

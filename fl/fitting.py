@@ -1,0 +1,75 @@
+"""`fl.fit`: from a model and arrays to a posterior, with no store and no tracking."""
+
+import warnings
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fl import inference
+from fl.arrays import as_pairs
+from fl.backend import cache_compilation, key_from
+from fl.data.dataset import MAX_PROBES
+from fl.errors import FitWarning
+from fl.inference import Method, Posterior, Problem
+from fl.inference.binding import bound, ready
+from fl.inference.guards import check_size
+from fl.models.spec import ModelSpec, built
+from fl.seeds import Streams
+
+
+def probes_among(x: np.ndarray) -> np.ndarray:
+    """Where to judge convergence if there are no test rows: on a line a grid, and else some of the rows."""
+    if not len(x):
+        return np.linspace(-2, 2, MAX_PROBES)[:, None] * np.ones((1, x.shape[1]))
+    if x.shape[1] == 1 and np.ptp(x) > 0:
+        return np.linspace(x.min(), x.max(), MAX_PROBES)[:, None]
+    return x[np.linspace(0, len(x) - 1, min(len(x), MAX_PROBES)).astype(int)]
+
+
+def problem_of(model: ModelSpec, x: ArrayLike, y: ArrayLike, seed: int | Streams = 0) -> Problem:
+    """The built model with its rows, or an `InputError` if it cannot be fitted to them."""
+    cache_compilation()
+    inputs, targets = as_pairs(x, y)
+    network = built(model, inputs.shape[1], Streams.of(seed)("features"))
+    check_size(network, len(inputs))
+    network.check_rows(inputs, targets)
+    return Problem(network, *jax.device_put((inputs, targets, probes_among(inputs))))
+
+
+def fit(
+    model: ModelSpec, x: ArrayLike, y: ArrayLike, method: Method | None = None, seed: int | Streams = 0
+) -> Posterior:
+    """The posterior of a model, p(θ, f | y) ∝ p(θ)·GP(f; 0, K_θ)·N(y; f(x), σ²I).
+
+    The arrays are used as they are given, so put them on the scale of the model's lengthscale and variance.
+    Nothing is stored; `fl.run` tracks the same objects. A fit that has not converged gives a `FitWarning`.
+
+    Parameters
+    ----------
+    model
+        A model of `fl.models`, or your own `ModelSpec`.
+    x
+        The inputs, of shape (rows, dim), or (rows,) for one input.
+    y
+        The targets, of shape (rows,), or (rows, tasks) for several functions that share one kernel.
+    method
+        A method of `fl.inference`. Unless given, it is the exact one: `Exact` where there is a closed form,
+        and else `HMC`.
+    seed
+        It seeds the method, and any frozen random features.
+
+    Examples
+    --------
+    >>> x = np.linspace(-2, 2, 30)
+    >>> posterior = fl.fit(fl.models.GP("matern52", lengthscale=1.0, noise=0.01), x, np.sin(x))
+    >>> posterior.predict([0.5]).mean.round(2).tolist()
+    [[0.48]]
+    >>> posterior.gram([0.0, 1.0]).round(2).tolist()
+    [[1.0, 0.52], [0.52, 1.0]]
+    """
+    problem, key = problem_of(model, x, y, seed), key_from(Streams.of(seed)("sampler"))
+    posterior = inference.fit(ready(bound(method, problem, key)))
+    for warning in posterior.warnings:
+        warnings.warn(warning, FitWarning, stacklevel=2)
+    return posterior

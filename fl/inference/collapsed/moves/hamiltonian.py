@@ -1,0 +1,76 @@
+"""One BlackJAX trajectory over the continuous entries of θ."""
+
+from typing import NamedTuple
+
+import blackjax
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, PRNGKeyArray, ScalarLike
+
+from fl.gaussian import Scalar
+from fl.inference.collapsed.moves.target import Info, Target
+from fl.models import Model, Theta
+
+LEAPFROG_STEPS = (3, 6)
+MOST_DOUBLINGS = 6
+
+
+class Tuning(NamedTuple):
+    step_size: Scalar
+    inverse_mass: Theta
+    """Shaped like the continuous entries of θ."""
+
+
+def continuous(model: Model, theta: Theta) -> Theta:
+    discrete = model.choices()
+    return {name: value for name, value in theta.items() if name not in discrete}
+
+
+def swappable(target: Target) -> set[str]:
+    return {target.model.name_of(units.layer) for units in target.model.units(target.x)}
+
+
+def uses_short_trajectory(target: Target) -> bool:
+    """Whether θ is swappable units and little else, so that a short trajectory is enough."""
+    swapped = swappable(target)
+    return bool(swapped) and target.model.latents().keys() <= {*swapped, *target.model.learned_hypers()}
+
+
+def hamiltonian(
+    key: PRNGKeyArray, target: Target, theta: Theta, *, tuning: Tuning, effort: ScalarLike = 1
+) -> tuple[Theta, Info]:
+    """It reports the trajectory's statistics, and the `gradient` of the log density at its end.
+
+    `effort` multiplies the length of a short trajectory.
+    """
+    moving = continuous(target.model, theta)
+    if not moving:
+        return theta, {}
+    position, unravel = ravel_pytree(moving)
+    inverse_mass = ravel_pytree(tuning.inverse_mass)[0]
+
+    @jax.jit
+    def log_density(position: Array) -> Scalar:
+        return target.log_density(theta | unravel(position))
+
+    # Other moves have changed θ, so the density and its gradient are computed afresh.
+    state = blackjax.hmc.init(position, log_density)
+    if uses_short_trajectory(target):
+        key, jitter_key = jax.random.split(key)
+        length, size = jax.random.uniform(jitter_key, (2,))
+        fewest, most = (effort * steps for steps in LEAPFROG_STEPS)
+        steps = fewest + (length * (most - fewest + 1)).astype(int)
+        # The stiffest unit comes and goes, so no one step size suits every state.
+        step_size = tuning.step_size * jnp.exp(size - 0.5)
+        state, info = blackjax.hmc.build_kernel()(key, state, log_density, step_size, inverse_mass, steps)
+    else:
+        kernel = blackjax.nuts.build_kernel()
+        state, info = kernel(key, state, log_density, tuning.step_size, inverse_mass, MOST_DOUBLINGS)
+    statistics = {
+        "acceptance": info.acceptance_rate,
+        "divergent": info.is_divergent,
+        "leapfrog_steps": info.num_integration_steps,
+        "gradient": unravel(state.logdensity_grad),
+    }
+    return target.model.at(theta | unravel(state.position)).wrapped(), statistics

@@ -1,0 +1,131 @@
+"""The moves of an iteration of the collapsed sampler, and the choice of schedule from warm-up's measurements.
+
+Work is counted, never timed, so that the choice is the same on every machine.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+from jaxtyping import Array, PRNGKeyArray, ScalarLike
+
+from fl.inference.collapsed.moves import (
+    Info,
+    Move,
+    Target,
+    either,
+    gibbs_step,
+    jump_modes,
+    redraw,
+    rescale,
+    swap_tail,
+    sweep,
+)
+from fl.inference.collapsed.moves.hamiltonian import MOST_DOUBLINGS, swappable
+from fl.inference.collapsed.tempering import rungs_needed
+from fl.models import FeatureModel, Theta
+
+STUCK_RHAT = 1.1
+"""Chains that disagree this much over the second half of warm-up need more work."""
+SLOW_ESS = 0.15
+"""So do chains whose smallest ESS per draw is below this."""
+MORE_EFFORT = 5
+MOST_WORK = 1.2e9
+"""The most that warm-up will raise one iteration of one chain to: about a quarter of a second on a core."""
+FEWEST_RUNGS = 4
+MOST_TO_TEMPER = 400
+"""Beyond this many observations, a ladder of affordable length barely raises the noise."""
+
+SWAP_ONLY_PERIOD = 16
+NARROWEST = 32
+"""Of a layer that may have the swap-only schedule."""
+STICKY_SWEEPS = 8
+"""A unit is sticky once this many sweeps in a row have left it in place."""
+MOST_STICKY = 0.15
+"""The mean number of sticky units in warm-up, above which swaps alone are not enough."""
+
+
+class Schedule(NamedTuple):
+    """What an iteration does. In what the user has asked for, 0 leaves the choice to warm-up."""
+
+    effort: int = 1
+    """What multiplies the short trajectory's length and the number of redraws."""
+    rungs: int = 1
+    """The noise levels of parallel tempering."""
+    period: int = 1
+    """One iteration in this many has redraws and a trajectory. The others have swaps only."""
+
+
+class Measurements(NamedTuple):
+    """Of the second half of a warm-up, and of the problem."""
+
+    rhat: float
+    ess_per_draw: float
+    sticky_units: float | None
+    """Their mean number; None for a model that cannot have the swap-only schedule."""
+    short_trajectory: bool
+    gradient_work: float
+    observations: int
+
+
+def choose_schedule(measured: Measurements, now: Schedule, asked: Schedule) -> Schedule:
+    """The schedule to follow a warm-up under `now`: first longer iterations, and then tempering."""
+    stuck, slow = measured.rhat > STUCK_RHAT, measured.ess_per_draw < SLOW_ESS
+
+    def work(effort: int) -> float:
+        """Of an iteration on one rung. Rungs that the user chose are not held against the budget."""
+        return (15 * effort if measured.short_trajectory else 2**MOST_DOUBLINGS) * measured.gradient_work
+
+    if (stuck or slow) and not asked.effort and now.effort == 1 and measured.short_trajectory:
+        return now._replace(effort=MORE_EFFORT) if work(MORE_EFFORT) <= MOST_WORK else now
+    # Chains that share one of several modes can agree by chance, but they stay slow.
+    still_slow = slow and now.effort > 1 and not asked.effort
+    if (stuck or still_slow) and not asked.rungs and now.rungs == 1:
+        rungs = min(rungs_needed(measured.observations), int(MOST_WORK / work(now.effort)))
+        useful = rungs >= FEWEST_RUNGS and 0 < measured.observations <= MOST_TO_TEMPER
+        return now._replace(rungs=rungs) if useful else now
+    easy = not (stuck or slow) and now == Schedule() and not asked.effort
+    if easy and measured.sticky_units is not None and measured.sticky_units <= MOST_STICKY:
+        return now._replace(period=SWAP_ONLY_PERIOD)
+    return now
+
+
+def needs_warmup(now: Schedule, new: Schedule) -> bool:
+    """A schedule that does more is tuned, and judged, in a warm-up of its own."""
+    return new._replace(period=now.period) != now
+
+
+def gradient_work(target: Target) -> float:
+    """About how many multiply-adds a gradient is worth, by its leading term."""
+    model, rows = target.model, len(target.x)
+    width = model.width() if isinstance(model, FeatureModel) else rows
+    return 1e5 + rows * (width * min(rows, width) + sum(v.size for v in model.theta().values()))
+
+
+def gradient_free_moves(target: Target, effort: ScalarLike = 1) -> list[Move]:
+    """Every move that needs no tuning. One that does not apply to the model does nothing."""
+    moves: list[Move] = [gibbs_step, rescale, jump_modes]
+    for group in range(len(target.model.units(target.x))):
+        moves += [partial(sweep, group=group), partial(redraw, group=group, effort=effort)]
+    return moves
+
+
+def swap_only_width(target: Target) -> int:
+    """The width, if θ is one layer of swappable units that may have the swap-only schedule, and else 0."""
+    theta = target.model.theta()
+    widths = [len(units) for units in theta.values()] if set(theta) == swappable(target) else []
+    return widths[0] if len(widths) == 1 and widths[0] >= NARROWEST else 0
+
+
+def swap_only_schedule(effort: ScalarLike, full: Array) -> list[Move]:
+    """For a posterior in which swaps alone keep replacing every unit.
+
+    Redraws then add little to the mixing and most of the cost. So all but the `full` iterations take more
+    swaps of the outermost units instead.
+    """
+    return [_watched_sweep, either(full, partial(redraw, effort=effort), swap_tail)]
+
+
+def _watched_sweep(key: PRNGKeyArray, target: Target, theta: Theta) -> tuple[Theta, Info]:
+    """A sweep that also reports which units it left `unchanged`."""
+    (name,), (swept, info) = theta, sweep(key, target, theta)
+    return swept, info | {"unchanged": (swept[name] == theta[name]).all(1)}

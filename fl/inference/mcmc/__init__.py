@@ -1,0 +1,1 @@
+"""What all Markov chain methods share, and the No-U-Turn sampler."""

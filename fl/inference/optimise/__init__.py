@@ -1,0 +1,1 @@
+"""Methods that optimise: point estimates, ensembles, and Laplace's and variational approximations."""

@@ -1,0 +1,47 @@
+"""optax's Adam for a stochastic loss, with a step size that warms up and then falls to zero on a cosine."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, PRNGKeyArray
+
+from fl.inference.optimise.objective import Objective, Point, Vector
+
+# The first gradients are far larger than later ones, so their scale is forgotten sooner than is usual.
+MOMENTS = optax.scale_by_adam(b2=0.99)
+WARM_SHARE = 0.02
+
+
+class Descent(NamedTuple):
+    moments: optax.ScaleByAdamState
+    previous: Vector
+    """The last point whose loss was finite."""
+    halfway: Vector
+    barrier: Array
+    gradients: Array
+
+
+@dataclass(frozen=True)
+class Adam:
+    objective: Objective
+
+    def init(self, point: Point) -> Descent:
+        vector, _ = self.objective.flatten(point)
+        return Descent(MOMENTS.init(vector), vector, vector, jnp.zeros((), vector.dtype), jnp.zeros((), int))
+
+    def __call__(
+        self, shared: tuple, state: tuple[Point, Descent], key: PRNGKeyArray, step: Array
+    ) -> tuple[tuple[Point, Descent], dict[str, Array]]:
+        (problem, steps, peak), (point, descent) = shared, state
+        vector, restore = self.objective.flatten(point)
+        at = self.objective.evaluate(problem, point, key)
+        share = (descent.gradients + 0.5) / steps
+        rate = peak * jnp.minimum(share / WARM_SHARE, jnp.cos(jnp.pi / 2 * share) ** 2)
+        ascent, moments = MOMENTS.update(at.gradient, descent.moments)
+        halfway = jnp.where(share <= 0.5, vector, descent.halfway)
+        moved = vector - rate * ascent, Descent(moments, vector, halfway, at.barrier, descent.gradients + 1)
+        undone = descent.previous, descent._replace(gradients=descent.gradients + 1)
+        vector, descent = optax.tree.where(jnp.isfinite(at.value), moved, undone)
+        return (restore(vector), descent), {"loss": at.value}

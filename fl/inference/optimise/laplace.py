@@ -1,0 +1,95 @@
+"""Laplace's approximation to p(θ | y). Given θ, the readout and f stay exact.
+
+A normal over the readout too would pair it with hidden weights that it was not fitted to, and underfit.
+"""
+
+import jax
+import numpy as np
+
+from fl.inference.method import Progress
+from fl.inference.optimise.curvature import Precision, average_information, diagonal_fisher, hessian
+from fl.inference.optimise.mode import ModeFinder, negative_log_posterior, stages
+from fl.inference.optimise.objective import Objective, weight_names
+from fl.inference.optimise.outcome import Outcome
+from fl.inference.posterior import Posterior
+from fl.models.laws import LOG_2PI
+from fl.options import Count
+
+JACOBIAN_FLOATS = 20_000_000
+"""The most weights × targets for which more than the diagonal of the curvature is kept."""
+FLATTEST = 0.1
+"""The least curvature, as a share of the prior's, at which a mode of hyperparameters is taken on trust."""
+
+ONE_MODE = (
+    "Laplace's log_marginal_likelihood counts one of a network's many modes, so it can be far off; "
+    "`method=SMC()` estimates the whole."
+)
+DIAGONAL = "With this many weights and rows, Laplace kept only the diagonal of its curvature."
+FLAT = "Not converged: the posterior is flat where the optimiser stopped; use `method=HMC()`."
+
+
+class Laplace(ModeFinder):
+    """Laplace's approximation, p(θ | y) ≈ N(θ̂, H⁻¹), at a mode θ̂ whose curvature is H.
+
+    Given θ, f stays exact. It also takes the options of `Optimiser`, with the starts of `MAP`.
+
+    Parameters
+    ----------
+    draws
+        Draws from the approximation.
+
+    Examples
+    --------
+    >>> x = np.linspace(-2, 2, 20)
+    >>> len(fl.fit(fl.models.GP(learn="lengthscale"), x, np.sin(x), fl.inference.Laplace(draws=200)))
+    200
+    """
+
+    draws: Count = 1000
+
+    name = "laplace"
+
+    def takes_minibatches(self) -> bool:
+        return False
+
+    def objectives(self) -> list[Objective]:
+        first, free = stages(self.problem.model)
+        return [first, Objective(negative_log_posterior, free).loosened()] if free else [first]
+
+    def finish(self, progress: Progress) -> Posterior:
+        mode = self.best(progress)
+        if not mode.point:
+            return self.posterior(mode, {}, 1, metrics={"log_marginal_likelihood": -mode.loss})
+        mode, precision = self._precision(mode)
+        size, count = len(precision.scale), self.draws
+        moves = precision.colour(self.generator().normal(size=(count, size)))
+        theta = {}
+        for name, value in sorted(mode.point.items()):
+            own, moves = np.hsplit(moves, [value.size])
+            theta[name] = value + own.reshape(count, *value.shape)
+        evidence = -mode.loss + (size * LOG_2PI - precision.logdet()) / 2
+        notes = {ONE_MODE: weight_names(self.problem.model), DIAGONAL: self._too_large(mode)}
+        return self.posterior(
+            mode,
+            theta,
+            count,
+            independent=True,
+            metrics={"log_marginal_likelihood": evidence},
+            warnings=[note for note, applies in notes.items() if applies],
+        )
+
+    def _too_large(self, mode: Outcome) -> bool:
+        size = sum(mode.point[name].size for name in weight_names(self.problem.model))
+        return size * self.problem.y.size > JACOBIAN_FLOATS
+
+    def _precision(self, mode: Outcome) -> tuple[Outcome, Precision]:
+        theta = jax.device_put(mode.point)
+        if self._too_large(mode):
+            return mode, diagonal_fisher(self.problem, theta, self.key)
+        if weight_names(self.problem.model):
+            # At a network's mode the units coincide, and the Hessian sees only the spike that this makes.
+            return mode, average_information(self.problem, theta)
+        precision = hessian(self.problem, theta, self.key)
+        if not precision.values.min() >= FLATTEST:
+            mode = mode._replace(warnings=(*mode.warnings, FLAT))
+        return mode, precision._replace(values=np.maximum(precision.values, FLATTEST))

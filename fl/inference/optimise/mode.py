@@ -1,0 +1,65 @@
+"""The search for a posterior mode, which MAP, ensembles and Laplace share."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from fl.gaussian import Scalar
+from fl.inference.method import Problem
+from fl.inference.optimise.objective import Objective, Point, theta_of, weight_names
+from fl.inference.optimise.optimiser import Optimiser
+from fl.models import Model, Offer
+from fl.models.laws import UnitLaw
+from fl.options import Count
+
+SCALES = ("lengthscale", "variance", "noise")
+FREQUENCY_FACTORS = (1, 8, 4, 2)
+SMALL_NETWORK = 1024
+"""A network with at most this many hidden weights has modes that differ much and cost little."""
+
+
+def negative_log_posterior(problem: Problem, point: Point, key: PRNGKeyArray) -> Scalar:
+    """−log p(y, θ), with any readout integrated out."""
+    model = problem.model.at(theta_of(point))
+    return -model.log_prior() - model.log_evidence(problem.x, problem.y)
+
+
+def stages(model: Model) -> tuple[Objective, tuple[str, ...]]:
+    """The objective that sets the hyperparameters, and the entries of θ that go on moving after it.
+
+    A joint mode in the scales says nothing of the data: weights that interpolate send the noise to zero, and
+    the lengthscale and variance trade against the weights' size. So the scales take their mode while the
+    hidden weights are still a prior draw and f is integrated out, and are then held.
+    """
+    latents, weights = model.latents(), weight_names(model)
+    hypers = {name: hyper.name for name, hyper in model.learned_hypers().items()}
+    held = [name for name, label in hypers.items() if not weights or any(s in label for s in SCALES)]
+    first = Objective(negative_log_posterior, tuple(hypers) if held else ())
+    return first, tuple(name for name in latents if name not in held)
+
+
+class ModeFinder(Optimiser):
+    """An optimiser of the posterior density, with as many starts as the model's size calls for."""
+
+    starts: Count | None = None
+
+    needs = frozenset({Offer.DIFFERENTIABLE, Offer.UNKNOWNS})
+
+    def derived(self) -> dict[str, Any]:
+        model = self.problem.model
+        size = sum(model.theta()[name].size for name in weight_names(model))
+        usual = 4 if not size else 8 if size <= SMALL_NETWORK else 1
+        return super().derived() | {self.copies_option: getattr(self, self.copies_option) or usual}
+
+    def initial_points(self) -> dict[str, np.ndarray]:
+        """Gradients do not carry a cosine unit to a far frequency, so later starts draw wider ones.
+
+        Not so where the lengthscale is learned: it would grow to undo them, and then be held.
+        """
+        points, model = super().initial_points(), self.problem.model
+        for name, latent in model.latents().items():
+            law, reads_inputs = latent.law(), latent.value.shape[-1:] == (self.problem.x.shape[1] + 1,)
+            if isinstance(law, UnitLaw) and law.periodic and reads_inputs and not model.rescalings():
+                points[name][:, :, :-1] *= np.resize(FREQUENCY_FACTORS, self.copies)[:, None, None]
+        return points

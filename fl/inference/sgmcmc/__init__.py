@@ -1,0 +1,1 @@
+"""Stochastic-gradient Markov chains on all the weights."""

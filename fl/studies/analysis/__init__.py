@@ -1,0 +1,1 @@
+"""From the cells' metrics to verdicts, rankings and the numbers of figures."""

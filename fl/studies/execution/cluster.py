@@ -1,0 +1,133 @@
+"""Cells on Dask workers. A worker is given cells of one shape while any are left, so it compiles little."""
+
+import contextlib
+import logging
+import os
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from typing import TYPE_CHECKING, Any
+
+import psutil
+from distributed import Client, Future, LocalCluster, Lock, Worker, WorkerPlugin, wait
+from distributed.deploy import Cluster
+
+from fl.errors import InputError
+
+if TYPE_CHECKING:
+    from fl.studies.execution.cells import Place
+    from fl.studies.execution.tasks import Task
+
+HOST = "127.0.0.1"
+CONNECT_SECONDS, POLL_SECONDS = 10, 1
+MOST_DEATHS = 3
+Scheduler = str | Cluster | None
+
+
+class _OwnCores(WorkerPlugin):
+    """Share out the cores before JAX starts, since it sizes its threads by those that it may use."""
+
+    def __init__(self, workers: int) -> None:
+        self.workers, self.cores = workers, sorted(os.sched_getaffinity(0))
+
+    def setup(self, worker: Worker) -> None:
+        own = self.cores[int(str(worker.name)) % len(self.cores) :: self.workers]
+        for thread in psutil.Process().threads():
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(thread.id, own)
+
+
+@contextlib.contextmanager
+def connected(scheduler: Scheduler, workers: int) -> Iterator[Client]:
+    """To that scheduler, or else to a new cluster that listens on loopback alone."""
+    with contextlib.ExitStack() as stack:
+        address: Any = scheduler or stack.enter_context(
+            LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                host=HOST,
+                security=True,  # Dask runs any code that it is sent, so other users are kept out.
+                dashboard_address=f"{HOST}:0",
+                worker_dashboard_address=f"{HOST}:0",
+                scheduler_kwargs={"dashboard": False},
+                memory_limit=0,
+                silence_logs=logging.CRITICAL,
+            )
+        )
+        try:
+            client = stack.enter_context(Client(address, timeout=CONNECT_SECONDS, set_as_default=False))
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot reach --scheduler {scheduler}: {error}") from error
+        if not scheduler and hasattr(os, "sched_setaffinity"):
+            client.register_plugin(_OwnCores(workers))
+        yield client
+
+
+def _on_a_worker(task: "Task", place: "Place") -> str | None:
+    from fl.studies.execution.cells import run_cell
+
+    # A cell goes on when its driver is killed, and the next driver may send it to another worker.
+    with Lock(f"fl-{task.key}"):
+        return run_cell(task, place)
+
+
+class Queue:
+    """Waiting tasks, by shape. The dearest shapes go first, so that they do not hold up the end."""
+
+    def __init__(self, tasks: Sequence["Task"]) -> None:
+        self.shapes: dict[Hashable, deque[Task]] = defaultdict(deque)
+        for task in sorted(tasks, key=lambda task: -task.seconds):
+            self.shapes[task.shape].append(task)
+        self.last: dict[str, Hashable] = {}
+
+    def take(self, worker: str) -> "Task":
+        if worker not in self.last or self.last[worker] not in self.shapes:
+            busy = Counter(self.last.values())
+            self.last[worker] = min(self.shapes, key=lambda shape: busy[shape] / len(self.shapes[shape]))
+        task = self.shapes[shape := self.last[worker]].popleft()
+        if not self.shapes[shape]:
+            del self.shapes[shape]
+        return task
+
+
+def _failure(future: Future) -> str | None:
+    try:
+        return future.result(timeout=CONNECT_SECONDS)
+    except (TimeoutError, CancelledError):
+        raise
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+
+
+def dispatch(client: Client, tasks: Sequence["Task"], place: "Place") -> Iterator[tuple["Task", str | None]]:
+    """Each task as it ends, with why it failed if it did. Workers may come and go meanwhile.
+
+    A dead worker's task is requeued here. Dask would leave it waiting for ever if that was the last worker.
+    """
+    queue, running, deaths = Queue(tasks), dict[Future, tuple[str, "Task"]](), Counter[str]()
+    while queue.shapes or running:
+        if client.status != "running":
+            raise OSError("the connection to the scheduler was lost")
+        workers = client.nthreads()
+        for future, (worker, task) in list(running.items()):
+            if worker not in workers or future.cancelled():
+                running.pop(future)
+                future.cancel()
+                deaths[task.key] += 1
+                if deaths[task.key] < MOST_DEATHS:
+                    queue.shapes[task.shape].appendleft(task)
+                else:
+                    yield task, "it killed each worker that tried it, perhaps by running out of memory"
+        load = Counter(worker for worker, _ in running.values())
+        for worker in (Counter(workers) - load).elements():
+            if queue.shapes:
+                task = queue.take(worker)
+                running[client.submit(_on_a_worker, task, place, workers=[worker], pure=False)] = worker, task
+        if not running:
+            time.sleep(POLL_SECONDS)
+            continue
+        with client.as_current(), contextlib.suppress(TimeoutError, CancelledError):
+            for future in wait(list(running), timeout=POLL_SECONDS, return_when="FIRST_COMPLETED").done:
+                failure = _failure(future)
+                yield running.pop(future)[1], failure

@@ -1,0 +1,1 @@
+"""The kinds of cell that are not one fit."""

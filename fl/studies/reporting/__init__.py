@@ -1,0 +1,1 @@
+"""A sweep's own run, and the report on several."""
