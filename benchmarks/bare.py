@@ -35,9 +35,7 @@ STAND_INS = {
     "jaxtyping": SimpleNamespace(**dict.fromkeys(_SHAPED, _Annotation)),
     "platformdirs": SimpleNamespace(user_cache_path=lambda name: Path(tempfile.gettempdir(), name)),
     "pydantic": SimpleNamespace(
-        AfterValidator=id,
         ConfigDict=dict,
-        WrapValidator=id,
         TypeAdapter=lambda *_, **__: SimpleNamespace(validate_python=lambda value: value),
         Field=lambda **_: None,
         model_validator=lambda **_: lambda check: check,

@@ -17,10 +17,12 @@ if TYPE_CHECKING:
     from fl.runs.compare import compare
     from fl.runs.result import Result, load
     from fl.runs.training import run
+    from fl.studies.calibration import Calibration, calibrate
     from fl.studies.study import Study
     from fl.studies.sweep import load_sweep, sweep
 
 __all__ = [
+    "Calibration",
     "Config",
     "DataConfig",
     "DownstreamConfig",
@@ -31,6 +33,7 @@ __all__ = [
     "Prior",
     "Result",
     "Study",
+    "calibrate",
     "compare",
     "data",
     "fit",
@@ -46,11 +49,13 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("Config", "DataConfig", "DownstreamConfig", "InferenceConfig", "ModelConfig"), "config"),
     **{package: package for package in ("data", "inference", "kernels", "models")},
+    "Calibration": "studies.calibration",
     "FitWarning": "errors",
     "InputError": "errors",
     "Prior": "options",
     "Result": "runs.result",
     "Study": "studies.study",
+    "calibrate": "studies.calibration",
     "compare": "runs.compare",
     "fit": "fitting",
     "load": "runs.result",

@@ -1,10 +1,27 @@
 """Arrays as users give them."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from fl.errors import InputError
+
+
+def column_names(values: object) -> tuple[str, ...]:
+    """Those of a DataFrame, if they are all text and all differ."""
+    names = tuple(getattr(values, "columns", ()))
+    return names if all(isinstance(name, str) for name in names) and len(set(names)) == len(names) else ()
+
+
+def by_name(values: Any, names: tuple[str, ...]) -> Any:
+    """A DataFrame's columns in this order. Anything without names is left as it is."""
+    if not (names and (given := column_names(values))):
+        return values
+    if absent := [name for name in names if name not in given]:
+        raise InputError(f"the frame has no column {absent[0]}; give {', '.join(names)}")
+    return values[list(names)]
 
 
 def as_rows(values: ArrayLike, what: str, columns: int | None = None) -> Float[np.ndarray, "rows columns"]:

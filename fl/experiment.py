@@ -17,6 +17,8 @@ from fl.data.downstream import Downstream
 from fl.inference import Method, Problem
 from fl.inference.binding import ready
 from fl.inference.guards import check_size
+from fl.metrics.planted import PLANTED, plant
+from fl.models.own_code import check_rows
 from fl.models.spec import built
 
 if TYPE_CHECKING:
@@ -72,7 +74,10 @@ def prepare(
     # A teacher's rows take long to draw, so too many are refused first.
     check_size(model, rows)
     dataset = dataset or dataset_of(config, code)
-    model.check_rows(dataset.x_train, dataset.y_train)
+    if config.data.planted and PLANTED not in dataset.source:
+        check_rows(model, dataset.x_train, dataset.y_train)
+        dataset = plant(model, dataset, key_from(config.stream("teacher").spawn(4)[3]))
+    check_rows(model, dataset.x_train, dataset.y_train)
     problem = Problem(model, *jax.device_put((dataset.x_train, dataset.y_train, dataset.probes)))
     method = ready(method_of(config.inference, problem, config.stream("sampler"), code))
     config = replace(config, model=flags, inference=flags_of(method))

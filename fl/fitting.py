@@ -1,19 +1,21 @@
 """`fl.fit`: from a model and arrays to a posterior, with no store and no tracking."""
 
 import warnings
+from dataclasses import replace
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fl import inference
-from fl.arrays import as_pairs
+from fl.arrays import as_pairs, column_names
 from fl.backend import cache_compilation, key_from
 from fl.data.dataset import MAX_PROBES
 from fl.errors import FitWarning
 from fl.inference import Method, Posterior, Problem
 from fl.inference.binding import bound, ready
 from fl.inference.guards import check_size
+from fl.models.own_code import check_rows
 from fl.models.spec import ModelSpec, built
 from fl.seeds import Streams
 
@@ -33,7 +35,7 @@ def problem_of(model: ModelSpec, x: ArrayLike, y: ArrayLike, seed: int | Streams
     inputs, targets = as_pairs(x, y)
     network = built(model, inputs.shape[1], Streams.of(seed)("features"))
     check_size(network, len(inputs))
-    network.check_rows(inputs, targets)
+    check_rows(network, inputs, targets)
     return Problem(network, *jax.device_put((inputs, targets, probes_among(inputs))))
 
 
@@ -50,7 +52,8 @@ def fit(
     model
         A model of `fl.models`, or your own `ModelSpec`.
     x
-        The inputs, of shape (rows, dim), or (rows,) for one input.
+        The inputs, of shape (rows, dim), or (rows,) for one input. The columns of a DataFrame are matched by
+        name when the posterior is given another.
     y
         The targets, of shape (rows,), or (rows, tasks) for several functions that share one kernel.
     method
@@ -72,4 +75,4 @@ def fit(
     posterior = inference.fit(ready(bound(method, problem, key)))
     for warning in posterior.warnings:
         warnings.warn(warning, FitWarning, stacklevel=2)
-    return posterior
+    return replace(posterior, inputs=column_names(x))

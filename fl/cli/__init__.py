@@ -13,6 +13,7 @@ COMMANDS = {
     "train": "fit a model, and log the run",
     "predict": "predict the rows of a table with a run",
     "compare": "measure how far runs are from a reference run",
+    "calibrate": "check a method on problems whose answer is known",
     "sweep": "run a grid of fits, and test hypotheses on it",
     "report": "write the store's sweeps as one page",
     "ui": "browse the runs in MLflow",
@@ -47,7 +48,7 @@ def _in_flags(message: str) -> str:
 
 
 def _usage() -> str:
-    lines = [f"  {name:<9}{purpose}" for name, purpose in COMMANDS.items()]
+    lines = [f"  {name:<11}{purpose}" for name, purpose in COMMANDS.items()]
     return "\n".join(["usage: fl COMMAND [--help] …", "", "See what kernel a model learns.", "", *lines])
 
 

@@ -48,6 +48,10 @@ def parse(cls: type[Options], args: Sequence[str], prog: str, flags: Iterable[st
         word = unknown[0].split("=")[0]
         known = [*flags, *(flag(field.name) for field in dataclasses.fields(parsed))]  # type: ignore[arg-type]
         guess = nearest(word.replace("_", "-"), known) if word.startswith("-") else ""
+        if word.startswith(("--model.", "--inference.", "--data.")) and any(".py:" in arg for arg in args):
+            guess += (
+                f"{' An' if guess else '; an'} option of your own goes in brackets, as in file.py:name(n=2)"
+            )
         raise InputError(f"{prog} does not take {word}{guess or f'; see {prog} --help'}")
     return parsed
 

@@ -44,7 +44,7 @@ class Sweep(Shared):
     """Also draw each cell's own figures, which takes a few seconds a cell."""
 
 
-def _forecast(study: "Study", workers: int) -> tuple[dict[str, Any], str]:
+def forecast(study: "Study", workers: int) -> tuple[dict[str, Any], str]:
     from fl.studies.sweep import time_left, waiting
 
     counts, left, seconds = study.counts, waiting(study), time_left(study, workers)
@@ -95,7 +95,7 @@ def main(args: list[str]) -> None:
         workers = most_workers() if options.workers is None else options.workers
         study = opened(planned, options.store)
         if options.dry_run:
-            content, text = _forecast(study, 1 if options.scheduler else max(workers, 1))
+            content, text = forecast(study, 1 if options.scheduler else max(workers, 1))
         else:
             carry_out(study, options.store, workers, options.scheduler, options.run_figures, show=True)
             content, text = _outcome(study)

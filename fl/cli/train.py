@@ -40,7 +40,7 @@ def main(args: list[str]) -> None:
     if {"-h", "--help"} & set(args):
         tyro.cli(_Help, args=["--help"], prog=PROG)
     options, flags = parse_with_settings(Train, args, PROG)
-    settings = flags if options.config is None else _overridden(settings_of(options.config), flags)
+    settings = flags if options.config is None else overridden(settings_of(options.config), flags)
     if options.resume is None:
         build_config(settings)  # Refuse a bad value now, not after the seconds that JAX takes to load.
     with contextlib.redirect_stdout(sys.stderr):
@@ -68,7 +68,7 @@ def main(args: list[str]) -> None:
         print(summary(result, notes, options.store))
 
 
-def _overridden(file: Settings, flags: Settings) -> Settings:
+def overridden(file: Settings, flags: Settings) -> Settings:
     """One method's step sizes and budgets would silently handicap another."""
     old = file.get("inference.method", "auto")
     new = flags.get("inference.method", old)

@@ -1,5 +1,7 @@
 """The data: `--data.*`."""
 
+import pydantic
+
 from fl.config.teacher import TeacherOptions
 from fl.config.wording import in_flags
 from fl.data.table.options import TableOptions
@@ -15,6 +17,15 @@ class DataConfig(TableOptions, TeacherOptions):
     >>> fl.DataConfig(teacher="matern32", n_train=40).noise
     0.1
     """
+
+    planted: bool | None = None
+    """Keep the inputs, and draw the targets from the model's own prior. `fl calibrate` fits many such."""
+
+    @pydantic.field_validator("planted")
+    @classmethod
+    def _off_is_unset(cls, planted: bool | None) -> bool | None:
+        """So that turning it off does not make another cell."""
+        return planted or None
 
     def check(self) -> None:
         try:

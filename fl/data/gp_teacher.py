@@ -18,6 +18,7 @@ from fl.kernels import InfiniteNetwork, Kernel, from_expression, nodes
 from fl.kernels.expansion import DEEP_WIDTH, FREQUENCIES, Inputs, expand
 from fl.kernels.function import label_of, require_covariance
 from fl.kernels.named import KernelLike, text_or_kernel
+from fl.kernels.tracing import Traced
 from fl.memory import require_memory
 from fl.options import LARGEST, Activation, Count, NonNegative, Positive, usual_weight_scale
 from fl.seeds import Streams
@@ -81,7 +82,7 @@ class GPTeacher(UniformTeacher):
 
     def true_kernel(self, seed: int | Streams = 0) -> Kernel:
         if isinstance(self.kernel, Kernel):
-            return self.kernel
+            return Traced.of(self.kernel, self.dim)
         rng = np.random.default_rng(Streams.of(seed)("teacher").spawn(1)[0])
         weight_scale = self.weight_scale or usual_weight_scale(self.activation)
         layers: dict[str, Any] = {"activation": self.activation, "depth": self.depth}
@@ -150,7 +151,7 @@ def _dense_draw(
     """f = Lξ, where LLᵀ = K. The training rows come last, so more of them leave the earlier values alone."""
     grid = probes if probes.shape[1] == 1 else probes[:0]
     rows, fixed = np.vstack([grid, test, train]), len(grid) + len(test)
-    gram = np.array(kernel(rows, rows))
+    gram = np.array(Traced.of(kernel, rows.shape[1])(rows, rows))
     require_covariance(gram[: 4 * MAX_PROBES, : 4 * MAX_PROBES], label_of(kernel))
     gram[np.diag_indices_from(gram)] += JITTER * gram.diagonal()[:fixed].mean()
     try:

@@ -8,6 +8,7 @@ from fl.errors import InputError, nearest
 from fl.inference.guards import check_conditioning, check_memory
 from fl.inference.method import Method, Problem
 from fl.models import Model, Offer
+from fl.models.own_code import require_gradient
 
 HOMES = {
     "exact": ("Exact", "fl.inference.exact"),
@@ -66,4 +67,6 @@ def ready(method: Method) -> Method:
     """A bound method, once it is known to fit in memory and in float64."""
     check_memory(method)
     check_conditioning(method)
+    if method.uses_gradients:
+        require_gradient(method.problem.model, method.problem.x)
     return method

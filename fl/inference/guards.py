@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from fl.backend import batched, cores
-from fl.errors import NumericalError
+from fl.errors import InputError, NumericalError
 from fl.inference.method import Method
 from fl.inference.posterior import Draw, Posterior, equal_weights
 from fl.memory import crowding, require_memory
@@ -75,6 +75,16 @@ def check_conditioning(method: Method) -> None:
         _worst_condition(Posterior(model, x, y, theta, equal_weights(1)))
 
 
+def require_whole(model: Model, theta: dict[str, np.ndarray], draws: int) -> None:
+    """An entry that a method leaves out would silently keep the value that the model was built with."""
+    wanted = {name: (draws, *value.shape) for name, value in model.theta().items()}
+    if (given := {name: np.shape(values) for name, values in theta.items()}) != wanted:
+        raise InputError(
+            f"the method's draws of θ have the shapes {given}, and the model needs {wanted}; a sampler "
+            "records each entry under theta/NAME"
+        )
+
+
 def checked(posterior: Posterior) -> Posterior:
     """The posterior, with a warning if rounding may have spoilt it, or an error if it has.
 
@@ -83,6 +93,11 @@ def checked(posterior: Posterior) -> Posterior:
     >>> fl.inference.checked(fl.fit(fl.models.GP(), [0.0], [1.0])).warnings
     ()
     """
+    require_whole(posterior.model, posterior.theta, len(posterior))
+    if abs(posterior.weights.sum() - 1) > 1e-6 or (posterior.weights < 0).any():
+        raise InputError(
+            f"the method's weights must be probabilities, but they sum to {posterior.weights.sum():g}"
+        )
     arrays = jax.tree.leaves((posterior.theta, posterior.readout, posterior.weights, posterior.monitors))
     if not all(np.isfinite(array).all() for array in arrays):
         raise NumericalError(f"the fit is not finite; if the step size is not too large, {CAUSE}")

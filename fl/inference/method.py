@@ -132,6 +132,8 @@ class Method(Options, metaclass=_MethodType):
     """What it needs of a model."""
     regularises: ClassVar[bool] = False
     """Whether it adds noise of its own to a singular covariance."""
+    uses_gradients: ClassVar[bool] = False
+    """Whether it differentiates the model, which is then checked to have a gradient."""
     copies_option: ClassVar[str] = "chains"
     """The option that counts the computations which run side by side."""
 

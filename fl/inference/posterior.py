@@ -11,11 +11,12 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, ScalarLike
 from numpy.typing import ArrayLike as Rows
 
-from fl.arrays import as_rows
+from fl.arrays import as_rows, by_name
 from fl.backend import batched, cores, on_all_cores
 from fl.inference.prediction import Prediction
 from fl.memory import require_memory
 from fl.models import FeatureModel, Model
+from fl.models.own_code import require_unchanged
 
 BLOCK, BLOCK_FLOATS = 50, 2_000_000
 """The most draws, and numbers in them, per compiled call."""
@@ -168,6 +169,8 @@ class Posterior:
     """If it is false, the numbers must not be trusted, and `warnings` says why."""
     warnings: tuple[str, ...] = ()
     """Sentences on what may be wrong with the fit."""
+    inputs: tuple[str, ...] = ()
+    """The names of the columns, if `fl.fit` was given a DataFrame."""
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -236,7 +239,8 @@ class Posterior:
         )
 
     def _inputs(self, x: Rows) -> Float[np.ndarray, "rows dim"]:
-        return as_rows(x, "the inputs", columns=np.shape(self.x)[1])
+        require_unchanged(self.model, np.shape(self.x)[1])
+        return as_rows(by_name(x, self.inputs), "the inputs", columns=np.shape(self.x)[1])
 
     def _blocks(self, function: Callable, args: tuple, average: bool) -> list:
         floats = sum(values[0].size for values in jax.tree.leaves((self.theta, self.readout)))

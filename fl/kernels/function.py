@@ -58,6 +58,10 @@ class FunctionKernel(Kernel):
     parameters: dict[str, Any]
     function: Callable = static()
 
+    def __call__(self, x: Rows, z: Points) -> Gram:
+        """It is not compiled, since the function may read variables that change."""
+        return self.gram(x, z)
+
     def gram(self, x: Rows, z: Points) -> Gram:
         def entry(a: Array, b: Array) -> Array:
             return _evaluate(self.function, a, b, self.parameters)

@@ -17,6 +17,7 @@ from fl.metrics.limit import prior_mean_kernel
 from fl.metrics.members import member_metrics
 from fl.metrics.montecarlo import Batched, is_sample
 from fl.metrics.oracle import oracle_scores
+from fl.metrics.planted import planted_metrics
 from fl.metrics.predicted import predicted_error
 from fl.metrics.predictive import has_density, predict, scores
 from fl.metrics.recovery import Sites, describe, property_errors, survey_draws, survey_kernel
@@ -133,6 +134,7 @@ def _evaluate(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Eval
     found.add("", _changes(found.metrics, moments.mean, prior_moments.mean, variance))
     found.add("", *member_metrics(posterior, before, dataset))
     found.add("", *predicted_error(posterior, dataset))
+    found.add("", planted_metrics(posterior, dataset, key))
     found.arrays["noise_variance"] = np.array(variance)
     if len(dataset.x_test) and not has_density(prediction, dataset):
         warnings.append("y/log_lik and y/coverage95 are left out: some predictions have almost no spread.")

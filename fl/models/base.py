@@ -87,6 +87,9 @@ class Model(nnx.Module):
     has_learning_curve: ClassVar[bool] = False
     """Whether it is a GP with few hyperparameters, so that theory predicts its error from its mean θ."""
 
+    program: str = ""
+    """If the user's code takes part, a hash of what it computed when the model was built."""
+
     def __init__(self, config: Any) -> None:
         self.noise = hyper(config, "noise")
         self.output_bias = config.output_bias

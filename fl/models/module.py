@@ -91,7 +91,7 @@ class ModuleModel(FeatureModel):
         """Unless `redraw`, frozen parameters keep the module's own values."""
         super().__init__(spec)
         self.lengthscale, self.variance = hyper(spec, "lengthscale", dim), hyper(spec, "variance")
-        self.name = type(module).__name__
+        self.name, self.runs_own_code = type(module).__name__, not type(module).__module__.startswith("fl.")
         with _trying(self.name, dim):
             self.function, given, others = take_apart(module, dim, key)
         require_memory(16 * sum(value.size for value in given.values()), "the parameters", "use fewer")

@@ -1,5 +1,6 @@
 """A user's own kernel, with a `Hyper` for each of its positive numbers."""
 
+import inspect
 from collections import Counter
 from dataclasses import fields
 
@@ -11,7 +12,7 @@ from flax import nnx
 from fl.errors import InputError
 from fl.kernels import Kernel
 from fl.kernels.base import Diagonal, Gram, Lengthscale, Points, Rows, per_input
-from fl.kernels.function import label_of, require_covariance
+from fl.kernels.function import FunctionKernel, label_of, require_covariance
 from fl.models.kernel_spec import KernelSpec
 from fl.models.latent import Hyper, Latent, hyper, prior_if_learned
 from fl.models.named_kernel import NamedKernel
@@ -48,13 +49,25 @@ def parameter_names(part: object, name: str = "") -> list[str]:
     return [found for own, each in named for found in parameter_names(each, own)]
 
 
+def _refuse_integers(kernel: FunctionKernel, learn: tuple[str, ...]) -> None:
+    for name, parameter in inspect.signature(kernel.function).parameters.items():
+        if name in learn and type(parameter.default) is int:
+            raise InputError(
+                f"the kernel's {name} is an integer, which stays fixed; write {name}={parameter.default}.0"
+            )
+
+
 class OwnKernel(nnx.Module):
     """Call it for the `Kernel` at the present θ, which is variance·k(x/l, z/l).
 
     If the kernel has a `lengthscale` or a `variance` of its own, that one takes the place of the model's.
     """
 
+    runs_own_code = True
+
     def __init__(self, spec: KernelSpec, kernel: Kernel, dim: int, prefix: str = "") -> None:
+        if isinstance(kernel, FunctionKernel):
+            _refuse_integers(kernel, spec.learn)
         leaves, structure = jax.tree.flatten(kernel)
         names, seen, parameters = parameter_names(kernel), Counter[str](), list[Latent]()
         for name, value in zip(names, map(np.asarray, leaves), strict=True):
@@ -86,7 +99,7 @@ class OwnKernel(nnx.Module):
     def check_rows(self, x: np.ndarray) -> None:
         """Raise an `InputError` unless the kernel is a covariance at some of these rows."""
         rows = x[:: max(len(x) // CHECKED_ROWS, 1)]
-        require_covariance(np.asarray(self()(rows, rows)), self.label)
+        require_covariance(np.asarray(jax.jit(lambda own: own().gram(rows, rows))(self)), self.label)
 
     def working_grams(self) -> int:
         """A function of two points may hold each input's difference."""

@@ -10,6 +10,7 @@ from jaxtyping import PRNGKeyArray
 from fl.backend import key_from
 from fl.errors import InputError, nearest
 from fl.models.base import Model
+from fl.models.own_code import has_own_code, hash_of
 from fl.options import NonNegative, Options, Positive, Prior
 
 
@@ -65,6 +66,8 @@ def built(spec: object, dim: int, stream: np.random.SeedSequence) -> Model:
     model = spec.build(dim, key_from(stream))
     if not isinstance(model, Model):
         raise InputError(f"{type(spec).__name__}.build returns a {type(model).__name__}, not an fl Model")
+    if has_own_code(model):
+        model.program = hash_of(model, dim)
     learned = {hyper.kind for hyper in model.learned_hypers().values()}
     for name in (name for name in spec.learn if name not in learned):
         guess = nearest(name, {hyper.kind for hyper in model.hypers()} - {name})

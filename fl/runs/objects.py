@@ -38,7 +38,7 @@ def handed_over(
     if not parts:
         return given, {}
     settings = settings_of(given)
-    twice = [name for name in settings if name.partition(".")[0] in parts]
+    twice = [name for name in settings if name.partition(".")[0] in parts and name != "data.planted"]
     if twice and not isinstance(given, Config):
         raise InputError(f"the config sets {twice[0]}, which an argument describes too; give it in one place")
     settings, objects = {name: v for name, v in settings.items() if name not in twice}, dict[str, Any]()

@@ -73,12 +73,17 @@ def _on_same_data(experiment: Experiment, request: Request, tracker: Tracker, co
         raise InputError(
             "these arrays are not the ones that the run began with; leave them out, or start a new run"
         )
-    if config.data.file is None:
+    same_files = experiment.dataset.source.get("sha256") == request.files
+    if config.data.file is None or (config.data.planted and same_files):
         if not (tracker.artifacts / DATASET).exists():
             return experiment
         # Other libraries may round a teacher's draw differently, so the run keeps the rows it began with.
         stored, drawn = read_dataset(tracker.artifacts, config, code), experiment.dataset
-        if is_reference(config.data.teacher) and not _close(stored.y_test, drawn.y_test):
+        if (
+            is_reference(config.data.teacher)
+            and not config.data.planted
+            and not _close(stored.y_test, drawn.y_test)
+        ):
             raise InputError(
                 f"the teacher {config.data.teacher} gives other rows than when the run began; restore it, "
                 "or start a new run"

@@ -49,7 +49,9 @@ def read_dataset(folder: Path, config: Config, code: Code | None = None) -> Data
     fields = _read(folder / DATASET)
     if truth := fields["truth"]:
         code, teacher = code or Code(), config.data.teacher
-        known = not is_reference(teacher) or code.offers("data.teacher", teacher)
+        known = not config.data.planted and (
+            not is_reference(teacher) or code.offers("data.teacher", teacher)
+        )
         kernel = (
             with_leaves(true_kernel_of(config, code), truth["kernel"], "the teacher's kernel")
             if known
@@ -66,7 +68,8 @@ def write_posterior(folder: Path, posterior: Posterior, y_units: Units) -> None:
     if "f" in monitors:
         own["f"], monitors["f"] = monitors["f"], y_units.to_user(monitors["f"])
     write_arrays(folder / MONITORS, monitors)
-    _write(folder / POSTERIOR, _fields(posterior) | {"model": leaves_of(posterior.model), "monitors": own})
+    fields = {name: value for name, value in _fields(posterior).items() if name != "inputs"}
+    _write(folder / POSTERIOR, fields | {"model": leaves_of(posterior.model), "monitors": own})
 
 
 def read_posterior(folder: Path, template: Model) -> Posterior:

@@ -75,10 +75,10 @@ def _settle(study: Study, task: Task, failure: str | None) -> None:
     study.records[task.key] = Record("failed", study.records[task.key].run_id, failure=cause)
 
 
-def carry_out(
+def run_cells(
     study: Study, folder: Folder, workers: int, scheduler: Scheduler, figures: bool, show: bool
 ) -> None:
-    """Run the cells that have not finished, and log the sweep's tables and figures."""
+    """Run the cells that have not finished."""
     store, name, tasks = study.store, study.plan.name, waiting(study)
     store.experiment()
     # Behind a tracking server, a cluster's workers keep their files where they were started.
@@ -101,6 +101,13 @@ def carry_out(
     except (KeyboardInterrupt, OSError) as error:
         error.__notes__ = ["Run the sweep again to continue it."]
         raise
+
+
+def carry_out(
+    study: Study, folder: Folder, workers: int, scheduler: Scheduler, figures: bool, show: bool
+) -> None:
+    """Run the cells that have not finished, and log the sweep's tables and figures."""
+    run_cells(study, folder, workers, scheduler, figures, show)
     log_summary(study)
 
 

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.special import logsumexp
+from scipy import stats
+from scipy.special import logsumexp, softmax
 
 import fl
 from fl.cli import main
@@ -52,3 +53,20 @@ def test_the_guides_script_prints_the_verdicts_that_the_guide_shows():
     assert [line.partition(" The ratio")[0] for line in done.stdout.splitlines()[-2:]] == [
         line.partition(" The ratio")[0] for line in shown
     ]
+
+
+def test_the_manuals_sampler_agrees_with_quadrature():
+    mine = {}
+    exec("\n".join(blocks("extending.md", "python")), mine)
+    model, x = fl.models.GP(learn="variance", noise=0.5), np.linspace(-1, 1, 5)
+    walked = fl.fit(model, x, 2 * x, mine["Metropolis"](scale=2.0, draws=2000))
+    grid = np.linspace(-6, 6, 601)
+    gram = np.exp(-2 * (x[:, None] - x) ** 2)
+    log_density = [
+        stats.multivariate_normal(cov=np.exp(u) * gram + np.eye(5) / 4).logpdf(2 * x) - u**2 / 2 for u in grid
+    ]
+    (drawn,) = walked.theta.values()
+    assert (
+        abs(drawn.mean() - softmax(log_density) @ grid)
+        < 4 * drawn.std() / walked.metrics["mcmc/ess_min"] ** 0.5
+    )

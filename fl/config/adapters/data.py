@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fl import data
-from fl.arrays import as_pairs
+from fl.arrays import as_pairs, by_name, column_names
 from fl.config import Config, DataConfig
 from fl.config.adapters.shared import label, own_class, own_function
 from fl.config.files import Settings, flag
@@ -90,6 +90,8 @@ def downstream_of(config: Config, dataset: Dataset, code: Code) -> Downstream:
     options = {name: value for name, value in vars(config.downstream).items() if value}
     if not options:
         return Downstream({}, None)
+    if config.data.planted:
+        raise InputError("planted targets have no downstream tasks; leave out the --downstream options")
     if config.data.file == ARRAYS:
         raise InputError("downstream tasks need a teacher or a table; with arrays, use Result.transfer")
     return downstream_tasks(source_of(config.data, code), dataset, config.streams, **options)
@@ -98,8 +100,8 @@ def downstream_of(config: Config, dataset: Dataset, code: Code) -> Downstream:
 def _arrays(given: tuple | list) -> Dataset:
     if len(given) not in (2, 4):
         raise InputError(f"the data are {len(given)} arrays; give (x, y) or (x, y, x_test, y_test)")
-    x, y = as_pairs(*given[:2])
-    x_test, y_test = as_pairs(given[2], given[3], "the test") if given[2:] else (x[:0], y[:0])
+    (x, y), names = as_pairs(*given[:2]), column_names(given[0])
+    x_test, y_test = as_pairs(by_name(given[2], names), given[3], "the test") if given[2:] else (x[:0], y[:0])
     if (x_test.shape[1], y_test.shape[1]) != (x.shape[1], y.shape[1]):
         raise InputError(
             f"the test rows have {x_test.shape[1]} inputs and {y_test.shape[1]} targets, but the training "
@@ -108,7 +110,8 @@ def _arrays(given: tuple | list) -> Dataset:
     if not len(x):
         raise InputError("the data have no rows")
     probes = x_test[:MAX_PROBES] if len(x_test) and x.shape[1] > 1 else probes_among(np.vstack([x, x_test]))
-    return Dataset.of_arrays(*(np.array(each) for each in (x, y, x_test, y_test, probes)))
+    dataset = Dataset.of_arrays(*(np.array(each) for each in (x, y, x_test, y_test, probes)))
+    return replace(dataset, inputs=names or dataset.inputs)
 
 
 def data_settings(source: Any) -> tuple[Settings, dict[str, Any]]:

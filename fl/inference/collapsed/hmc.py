@@ -142,6 +142,7 @@ class HMC(Sampler):
     precision: Literal["float64", "float32"] = "float64"
 
     name = "hmc"
+    uses_gradients = True
     needs = frozenset({Offer.BAYESIAN})
     advice = (
         "resume with more `method.draws` or with `method.target_ess=400`; if R-hat stays high, "

@@ -102,6 +102,7 @@ class SMC(Method):
     particles: Annotated[int, Field(ge=8)] = 50
 
     name = "smc"
+    uses_gradients = True
     needs = frozenset({Offer.PARAMETERS, Offer.BAYESIAN})
 
     def check(self) -> None:

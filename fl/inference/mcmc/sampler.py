@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from fl.errors import InputError
+from fl.inference.guards import require_whole
 from fl.inference.mcmc.diagnostics import GOOD_ESS, GOOD_RHAT, Diagnosis, diagnose, monitor
 from fl.inference.method import Method, Plan, Progress, Records
 from fl.inference.posterior import Draw, Posterior, equal_weights
@@ -79,9 +80,9 @@ class Sampler(Method):
 
     @abstractmethod
     def sample(self, progress: Progress, count: int) -> tuple[Any, Records]:
-        """Like `advance`. The records hold `theta_records(θ)`; `readout`, if the method samples it; and any
-        of `acceptance`, `divergent`, `step_size` and other scalars, whose means are reported. One is NaN
-        in a step that did not take the move that it describes."""
+        """Like `advance`. The records hold each entry of θ as `theta/NAME`; `readout`, if the method
+        samples it; and any of `acceptance`, `divergent`, `step_size` and other scalars, whose means are
+        reported. One is NaN in a step that did not take the move that it describes."""
 
     def derived(self) -> dict[str, Any]:
         return {"max_draws": max(self.max_draws or 10 * self.draws, self.draws)} if self.target_ess else {}
@@ -92,7 +93,10 @@ class Sampler(Method):
         return self.chains * max(self.max_draws or 0, self.draws) * each
 
     def init(self) -> Progress:
-        return Progress(self.initial_state(), marks={"warmup_end": self.warmup, "draws": 0})
+        state = self.initial_state()
+        if not any(np.shape(leaf)[:1] == (self.chains,) for leaf in jax.tree.leaves(state)):
+            raise InputError(f"{self.name}'s initial state needs a leading axis of {self.chains} chains")
+        return Progress(state, marks={"warmup_end": self.warmup, "draws": 0})
 
     def plan(self, progress: Progress) -> Plan:
         warm = int(progress.marks["warmup_end"])
@@ -140,7 +144,7 @@ class Sampler(Method):
                 "ess_tail_min": diagnosis.ess_tail,
             }
             metrics |= {f"mcmc/{name}": value for name, value in worst.items() if np.isfinite(value)}
-        warnings = self._warnings(diagnosis, float(divergent.mean()))
+        warnings = self._warnings(diagnosis, float(divergent.mean())) or self._frozen(records)
         return replace(
             self._draws(records),
             monitors=monitors,
@@ -166,6 +170,13 @@ class Sampler(Method):
             )
         return warnings
 
+    def _frozen(self, records: Records) -> list[str]:
+        """R-hat cannot see an entry that never moves, if the chains began at one point."""
+        discrete = self.problem.model.choices()
+        theta = {name: values for name, values in section_of(records, THETA).items() if name not in discrete}
+        still = [name for name, values in theta.items() if values.size and (values == values[:, :1]).all()]
+        return [f"Not converged: the chains never moved {', '.join(still)}."] * bool(still)
+
     def _draws(self, records: Records) -> Posterior:
         chains, count = next(iter(records.values())).shape[:2]
         theta, readout = jax.tree.map(
@@ -173,4 +184,5 @@ class Sampler(Method):
             (section_of(records, THETA), records.get("readout")),
         )
         model, x, y, _ = self.problem
+        require_whole(model, theta, chains * count)
         return Posterior(model, x, y, theta, equal_weights(chains * count), readout, chains)

@@ -26,6 +26,8 @@ def weight_records(weights: Weights) -> dict[str, Array]:
 class WeightSampler(Sampler):
     """A sampler that draws the readout too, where the model has one."""
 
+    uses_gradients = True
+
     def derived(self) -> dict[str, Any]:
         require_noise(self.problem, self.name)
         return super().derived()

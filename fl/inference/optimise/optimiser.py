@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from fl.backend import on_all_cores
-from fl.errors import NumericalError
+from fl.errors import InputError, NumericalError
 from fl.inference.chains import advance_chains, init_chains
 from fl.inference.guards import CAUSE
 from fl.inference.method import Method, Plan, Problem, Progress, Records
@@ -80,6 +80,7 @@ class Optimiser(Method):
     batch_size: Count | None = None
 
     copies_option: ClassVar[str] = "starts"
+    uses_gradients = True
 
     @abstractmethod
     def objectives(self) -> list[Objective]:
@@ -130,6 +131,11 @@ class Optimiser(Method):
 
     def init(self) -> Progress:
         points = self.initial_points()
+        for free in (each.free for each in self.objectives()):
+            if isinstance(free, str) or not set(free) <= points.keys():
+                raise InputError(
+                    f"an objective's `free` is {free!r}; give a tuple of some of {tuple(points)}"
+                )
         searches = jax.device_get(_searches(self.steppers, points)) if self.steppers else ()
         return Progress(State(points, searches), marks={"stage": 0, "began": 0})
 

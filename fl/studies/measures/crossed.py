@@ -22,6 +22,7 @@ from fl.kernels import Kernel
 from fl.models import Model, ModelSpec, Offer
 from fl.models.base import Inputs, Points
 from fl.models.latent import Frozen
+from fl.models.own_code import check_rows
 from fl.models.spec import built
 from fl.studies.measures.crossed_fits import Fits, Rows, closed_forms, one_at_a_time, reseeded
 from fl.theory import decompositions
@@ -119,7 +120,7 @@ def crossed(
     config: Config, inputs: int = 8, noise: int = 8, features: int = 8, code: Code | None = None
 ) -> Crossed:
     """Fit the model with this many seeds of each source. The function and the test rows stay fixed."""
-    if config.data.file is not None or config.data.teacher == "torus":
+    if config.data.planted or config.data.file is not None or config.data.teacher == "torus":
         raise InputError("a crossed design redraws the inputs, so it needs a teacher other than the torus")
     if min(inputs, noise, features) < 2:
         raise InputError("a crossed design needs at least two seeds of each source")
@@ -139,7 +140,7 @@ def crossed(
         built(spec, config.data.dim, each.stream("features"))
         for each in reseeded(config, "features", distinct)
     ]
-    models[0].check_rows(base.x_train, base.y_train)
+    check_rows(models[0], base.x_train, base.y_train)
     rows = _rows(config, base, inputs, noise, code)
     closed = Offer.ENUMERABLE in models[0].offers() and method in ("auto", "exact")
     fits = closed_forms(models, rows) if closed else one_at_a_time(config, base, rows, distinct, code)
