@@ -21,7 +21,7 @@ from benchmarks.references import LIMIT, largest_z, method_for
 from fl.inference import fit, run_method
 from fl.inference.chains import advance_together
 from fl.inference.collapsed.batch import fit_together
-from fl.inference.collapsed.hmc import step
+from fl.inference.collapsed.iteration import step
 from fl.runs import checkpoints
 
 SHORT = {"warmup": 10, "draws": 10}

@@ -87,6 +87,25 @@ def _learned(metrics: dict[str, float], learned: tuple[str, ...], inputs: tuple[
     return lines
 
 
+def _schedule(metrics: dict[str, float]) -> str:
+    """What the collapsed sampler did, in one sentence."""
+    effort, rungs = metrics["mcmc/effort"], metrics.get("mcmc/rungs", 1)
+    steps = metrics.get("mcmc/lifted_steps", metrics.get("mcmc/leapfrog_steps", 0))
+    kind = (
+        "lifted"
+        if "mcmc/lifted_steps" in metrics
+        else "long"
+        if "mcmc/trajectory_length" in metrics
+        else "short"
+    )
+    what = f"a {kind} trajectory of about {steps:.0f} steps"
+    if effort < 1:
+        what = f"swaps of units, and one in {1 / effort:.0f} also took {what}"
+    elif effort > 1 and kind != "short":
+        what = f"{effort:.0f} {kind} trajectories of about {steps:.0f} steps"
+    return f"Each draw took {what}{f', at each of {rungs:.0f} levels of noise' * (rungs > 1)}."
+
+
 def _details(metrics: dict[str, float], learned: tuple[str, ...], inputs: tuple[str, ...]) -> list[str]:
     lines = _learned(metrics, learned, inputs)
     if "mcmc/rhat_max" in metrics and "mcmc/ess_min" in metrics:
@@ -94,6 +113,14 @@ def _details(metrics: dict[str, float], learned: tuple[str, ...], inputs: tuple[
             f"R-hat {metrics['mcmc/rhat_max']:.3f}, ESS {metrics['mcmc/ess_min']:.0f} "
             f"of {metrics['mcmc/draws']:.0f} draws, {metrics['mcmc/divergences']:.0f} divergences."
         )
+    if parts := [key.removeprefix("mcmc/rhat/") for key in metrics if key.startswith("mcmc/rhat/")]:
+        each = (
+            f"{part} {metrics[f'mcmc/rhat/{part}']:.3f}, {metrics.get(f'mcmc/ess/{part}', 0):.0f}"
+            for part in parts
+        )
+        lines.append(_wrapped(f"R-hat and ESS of each part: {'; '.join(each)}."))
+    if "mcmc/effort" in metrics and "mcmc/step_size" in metrics:
+        lines.append(_wrapped(_schedule(metrics)))
     if "log_marginal_likelihood" in metrics:
         lines.append(f"Log marginal likelihood {metrics['log_marginal_likelihood']:.2f}.")
     lines.append(

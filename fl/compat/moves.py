@@ -20,7 +20,9 @@ def raised(target: Target, now: Spending, asked: Spending, diagnosis: Diagnosis,
     sizes = uses_short_trajectory(target), schedule.gradient_work(target), target.y.size
     measured = schedule.Measurements(diagnosis.rhat, diagnosis.ess_bulk / draws, None, *sizes)
     return Spending(
-        *schedule.choose_schedule(measured, schedule.Schedule(*now), schedule.Schedule(*asked))[:2]
+        *schedule.choose_schedule(
+            measured, schedule.Schedule(*now), schedule.Schedule(*asked, trajectory="short")
+        )[:2]
     )
 
 

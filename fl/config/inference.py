@@ -28,6 +28,8 @@ class SamplerOptions:
     """Noise levels that `hmc` tempers over: 1 is no tempering, and 0 lets warm-up decide."""
     effort: Natural | None = None
     """What multiplies the trajectories and redraws in an iteration of `hmc`; 0 lets warm-up decide."""
+    trajectory: Literal["short", "long", "lifted"] | None = None
+    """The trajectories of `hmc`; warm-up decides unless it is given."""
     precision: Literal["float64", "float32"] | None = None
     """The arithmetic of `hmc`'s chains. All else is float64, and float32 is checked against it."""
 

@@ -11,7 +11,7 @@ import pytest
 
 from fl.config import Config, ModelConfig, Prior, resolve_model
 from fl.inference import Problem
-from fl.inference.collapsed import adaptation, hmc
+from fl.inference.collapsed import adaptation, iteration
 from fl.inference.collapsed.moves import Target, in_turn, redraws, swap_tail, sweep
 from fl.inference.collapsed.moves.proposals import Proposal
 from fl.inference.collapsed.schedule import gradient_free_moves
@@ -57,9 +57,9 @@ def largest_z(move, model, x, tasks=1, repeats=3):
 
 
 def whole_iteration(key, target, theta):
-    rung = hmc.Rung(theta, adaptation.start(target, theta), jnp.zeros(()))
-    shared = hmc.Shared(Problem(*target[:3], target.x), 0, 0)
-    rungs, _ = hmc.step(shared, jax.tree.map(lambda leaf: leaf[None], rung), key, jnp.zeros((), int))
+    rung = iteration.Rung(theta, adaptation.start(target, theta), jnp.zeros(()))
+    shared = iteration.Shared(Problem(*target[:3], target.x), 0, 0)
+    rungs, _ = iteration.step(shared, jax.tree.map(lambda leaf: leaf[None], rung), key, jnp.zeros((), int))
     return jax.tree.map(lambda leaf: leaf[0], rungs.theta), {}
 
 

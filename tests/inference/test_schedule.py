@@ -39,5 +39,38 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_the_schedule_follows_from_the_measurements(case):
     measured, changes, now, asked, expected, again = CASES[case]
-    chosen = choose_schedule(measured._replace(**changes), Schedule(*now), Schedule(*asked))
-    assert (chosen, needs_warmup(Schedule(*now), chosen)) == (expected, again)
+    chosen = choose_schedule(measured._replace(**changes), Schedule(*now), Schedule(*asked, trajectory=None))
+    assert (chosen, needs_warmup(Schedule(*now), chosen)) == (Schedule(*expected), again)
+
+
+LARGE = STUCK._replace(observations=250, gradient_work=8e5, lifted_work=2e7)
+TRAJECTORY_CASES = {
+    "steps that are long enough": ({"stride": 0.06}, (1, "short"), {}, (5, "short")),
+    "short steps": ({"stride": 0.01}, (1, "short"), {}, (1, "long")),
+    "tiny steps": ({"stride": 0.001}, (1, "short"), {}, (1, "lifted")),
+    "tiny steps, and no way to lift": ({"stride": 0.001, "lifted_work": None}, (1, "short"), {}, (1, "long")),
+    "tiny steps, and lifting is dear": ({"stride": 0.001, "lifted_work": 5e8}, (1, "short"), {}, (1, "long")),
+    "few rows": ({"stride": 0.001, "observations": 100}, (1, "short"), {}, (5, "short")),
+    "no network": ({}, (1, "short"), {}, (5, "short")),
+    "chains that mix all the same": (
+        {"stride": 0.001, "rhat": 1, "ess_per_draw": 1},
+        (1, "short"),
+        {},
+        (1, "short"),
+    ),
+    "steps that shrank at more effort": ({"stride": 0.01}, (5, "short"), {}, (1, "long")),
+    "a learned noise has fallen": ({"stride": 0.001}, (3, "long"), {}, (1, "lifted")),
+    "never back": ({"stride": 0.2}, (1, "long"), {}, (5, "long")),
+    "as many rounds as are affordable": ({"stride": 0.1}, (1, "lifted"), {}, (4, "lifted")),
+    "and no more": ({"stride": 0.1}, (4, "lifted"), {}, (4, "lifted")),
+    "a given trajectory": ({"stride": 0.001}, (1, "short"), {"trajectory": "short"}, (5, "short")),
+    "a given effort": ({"stride": 0.001}, (1, "short"), {"effort": 1}, (1, "short")),
+}
+
+
+@pytest.mark.parametrize("case", TRAJECTORY_CASES)
+def test_the_trajectory_follows_from_the_length_of_a_step(case):
+    changes, (effort, trajectory), asked, expected = TRAJECTORY_CASES[case]
+    now, asked = Schedule(effort, trajectory=trajectory), Schedule(0, 1, 1, None)._replace(**asked)
+    chosen = choose_schedule(LARGE._replace(**changes), now, asked)
+    assert (chosen.effort, chosen.trajectory) == expected

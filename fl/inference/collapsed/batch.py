@@ -8,7 +8,8 @@ import numpy as np
 
 from fl.errors import InputError
 from fl.inference.chains import advance_together
-from fl.inference.collapsed.hmc import HMC, step
+from fl.inference.collapsed.hmc import HMC
+from fl.inference.collapsed.iteration import step
 from fl.inference.guards import checked
 from fl.inference.loop import absorbed
 from fl.inference.method import Method, Progress

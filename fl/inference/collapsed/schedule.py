@@ -4,10 +4,11 @@ Work is counted, never timed, so that the choice is the same on every machine.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from jaxtyping import Array, PRNGKeyArray, ScalarLike
 
+from fl.inference.collapsed.lifting import USUAL_STEP
 from fl.inference.collapsed.moves import (
     Info,
     Move,
@@ -35,6 +36,17 @@ FEWEST_RUNGS = 4
 MOST_TO_TEMPER = 400
 """Beyond this many observations, a ladder of affordable length barely raises the noise."""
 
+Trajectory = Literal["short", "long", "lifted"]
+TRAJECTORIES = get_args(Trajectory)
+LENGTH = 1.5
+"""Of a long or lifted trajectory, in prior sds: about a quarter turn of an orbit under the prior alone."""
+FEWEST_FOR_LONG = 101
+"""Observations. With fewer, separate modes limit the mixing, and swaps and tempering are the remedy."""
+LEAST_LONG_STEPS = 30
+"""If fewer leapfrog steps make that length, more effort gives the short trajectory as many."""
+LEAST_ADVANTAGE = 2.0
+"""The factor by which a lifted trajectory must cost less than a long one, since it decorrelates less."""
+
 SWAP_ONLY_PERIOD = 16
 NARROWEST = 32
 """Of a layer that may have the swap-only schedule."""
@@ -45,14 +57,15 @@ MOST_STICKY = 0.15
 
 
 class Schedule(NamedTuple):
-    """What an iteration does. In what the user has asked for, 0 leaves the choice to warm-up."""
+    """What an iteration does. In what the user has asked for, 0 or None leaves the choice to warm-up."""
 
     effort: int = 1
-    """What multiplies the short trajectory's length and the number of redraws."""
+    """What multiplies the short trajectory's length and the number of redraws, or else counts the rounds."""
     rungs: int = 1
     """The noise levels of parallel tempering."""
     period: int = 1
     """One iteration in this many has redraws and a trajectory. The others have swaps only."""
+    trajectory: Trajectory | None = "short"
 
 
 class Measurements(NamedTuple):
@@ -65,22 +78,57 @@ class Measurements(NamedTuple):
     short_trajectory: bool
     gradient_work: float
     observations: int
+    stride: float | None = None
+    """A leapfrog step, in prior sds of a weight; None unless the model is a dense network."""
+    lifted_work: float | None = None
+    """Of a lifted step; None if there can be none."""
+
+
+def most_leapfrogs(gradient_work: float) -> int:
+    """Of a long trajectory."""
+    return int(min(max(MOST_WORK / gradient_work, 2**MOST_DOUBLINGS), 1024))
+
+
+def _work(measured: Measurements, schedule: Schedule) -> float:
+    """Of an iteration on one rung. Rungs that the user chose are not held against the budget."""
+    if schedule.trajectory == "lifted":
+        return schedule.effort * LENGTH / USUAL_STEP * (measured.lifted_work or 0)
+    if schedule.trajectory == "long":
+        most = most_leapfrogs(measured.gradient_work)
+        steps = min(LENGTH / measured.stride, most) if measured.stride else most
+        return schedule.effort * (15 + steps) * measured.gradient_work
+    return (15 * schedule.effort if measured.short_trajectory else 2**MOST_DOUBLINGS) * measured.gradient_work
+
+
+def _trajectory_for(measured: Measurements) -> Trajectory:
+    """The cheapest way across the prior, given how short the data have made a leapfrog step."""
+    if not measured.stride or measured.observations < FEWEST_FOR_LONG:
+        return "short"
+    if (steps := LENGTH / measured.stride) <= LEAST_LONG_STEPS:
+        return "short"
+    lifted = _work(measured, Schedule(trajectory="lifted"))
+    return "lifted" if 0 < LEAST_ADVANTAGE * lifted < steps * measured.gradient_work else "long"
 
 
 def choose_schedule(measured: Measurements, now: Schedule, asked: Schedule) -> Schedule:
-    """The schedule to follow a warm-up under `now`: first longer iterations, and then tempering."""
+    """The schedule to follow a warm-up under `now`: longer trajectories, more effort, and then tempering."""
     stuck, slow = measured.rhat > STUCK_RHAT, measured.ess_per_draw < SLOW_ESS
-
-    def work(effort: int) -> float:
-        """Of an iteration on one rung. Rungs that the user chose are not held against the budget."""
-        return (15 * effort if measured.short_trajectory else 2**MOST_DOUBLINGS) * measured.gradient_work
-
-    if (stuck or slow) and not asked.effort and now.effort == 1 and measured.short_trajectory:
-        return now._replace(effort=MORE_EFFORT) if work(MORE_EFFORT) <= MOST_WORK else now
+    if (stuck or slow) and not asked.effort:
+        better = (
+            now.trajectory if asked.trajectory or now.trajectory == "lifted" else _trajectory_for(measured)
+        )
+        if TRAJECTORIES.index(better) > TRAJECTORIES.index(now.trajectory):
+            return now._replace(effort=1, trajectory=better)
+        if now.effort == 1 and now.trajectory != "short":
+            if (rounds := min(int(MOST_WORK / _work(measured, now)), MORE_EFFORT)) > 1:
+                return now._replace(effort=rounds)
+        elif now.effort == 1 and measured.short_trajectory:
+            longer = now._replace(effort=MORE_EFFORT)
+            return longer if _work(measured, longer) <= MOST_WORK else now
     # Chains that share one of several modes can agree by chance, but they stay slow.
     still_slow = slow and now.effort > 1 and not asked.effort
     if (stuck or still_slow) and not asked.rungs and now.rungs == 1:
-        rungs = min(rungs_needed(measured.observations), int(MOST_WORK / work(now.effort)))
+        rungs = min(rungs_needed(measured.observations), int(MOST_WORK / _work(measured, now)))
         useful = rungs >= FEWEST_RUNGS and 0 < measured.observations <= MOST_TO_TEMPER
         return now._replace(rungs=rungs) if useful else now
     easy = not (stuck or slow) and now == Schedule() and not asked.effort

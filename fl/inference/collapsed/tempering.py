@@ -3,8 +3,9 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
 
+from fl.gaussian import Scalar
 from fl.inference.collapsed.moves import Target
 from fl.models import Theta
 
@@ -43,3 +44,17 @@ def exchange(
     traded = (jnp.log(uniform) < gains + gains[partner]) & (partner != rung)
     source = jnp.where(traded, partner, rung)
     return jax.tree.map(lambda values: values[source], thetas), traded.sum() / (len(extras) - 1)
+
+
+def annealing_variance(target: Target, done: Array, annealed: ScalarLike) -> Scalar:
+    """What to add to the noise variance in iteration `done` of a warm-up: exactly 0 from `annealed` on.
+
+    The whole sd falls geometrically from half that of y to the noise, or to a thousandth if that is learned.
+    """
+    first, progress = 0.5 * target.y.std(), done / jnp.maximum(annealed, 1)
+    if target.model.noise.learned:
+        variance = (first * 2e-3**progress) ** 2
+    else:
+        noise = target.model.noise()
+        variance = (first ** (1 - progress) * noise**progress) ** 2 - noise**2
+    return jnp.where(done < annealed, jnp.maximum(variance, 0), 0)

@@ -1,5 +1,7 @@
 """Whether chains have converged, judged on quantities that ignore the order of units."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,8 @@ from fl.inference.posterior import Draw
 GOOD_RHAT = 1.01
 GOOD_ESS = 400
 FEWEST_DRAWS = 8
+PARTS = {"f": "predictions", "gram_row": "kernel", "log_evidence": "evidence"}
+"""What each monitor speaks for. Any other is a hyperparameter."""
 
 
 def monitor(draw: Draw, key: PRNGKeyArray, probes: Float[Array, "probes dim"]) -> dict[str, Array]:
@@ -43,17 +47,31 @@ def varies(series: np.ndarray) -> np.ndarray | np.bool_:
     return np.logical_not(np.ptp(series, axis=(0, 1)) <= 1e-11 * np.abs(series).max(axis=(0, 1)))
 
 
-def diagnose(monitors: dict[str, np.ndarray], tails: bool = True) -> Diagnosis | None:
-    """None if there are too few draws to tell. The tail ESS decides nothing, so a check can do without it."""
+def worst_of(diagnoses: Iterable[Diagnosis]) -> Diagnosis | None:
+    if not (found := list(diagnoses)):
+        return None
+    rhats, bulks, ends = np.array([each[:3] for each in found]).T
+    return Diagnosis(
+        float(rhats.max()), float(bulks.min()), float(ends.min()), found[int(bulks.argmin())].slowest
+    )
+
+
+def diagnose_parts(monitors: dict[str, np.ndarray], tails: bool = True) -> dict[str, Diagnosis]:
+    """Of the predictions, the kernel, the evidence and the hyperparameters, each if it can be judged."""
     names, series = [], []
     for name, values in monitors.items():
         if values.shape[1] < FEWEST_DRAWS:
-            return None
+            return {}
         for column in np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0):
             if varies(column):
                 names.append(name)
                 series.append(column)
-    if not series:
-        return None
-    rhats, bulks, ends = np.array(on_all_cores(lambda each: mixing(each, tails), series)).T
-    return Diagnosis(float(rhats.max()), float(bulks.min()), float(ends.min()), names[int(bulks.argmin())])
+    parts = defaultdict(list)
+    for name, numbers in zip(names, on_all_cores(lambda each: mixing(each, tails), series), strict=True):
+        parts[PARTS.get(name, "hyperparameters")].append(Diagnosis(*numbers, name))
+    return {part: worst for part, found in parts.items() if (worst := worst_of(found))}
+
+
+def diagnose(monitors: dict[str, np.ndarray], tails: bool = True) -> Diagnosis | None:
+    """None if there are too few draws to tell. The tail ESS decides nothing, so a check can do without it."""
+    return worst_of(diagnose_parts(monitors, tails).values())

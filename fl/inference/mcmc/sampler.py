@@ -11,7 +11,15 @@ from jaxtyping import Array, PRNGKeyArray
 
 from fl.errors import InputError
 from fl.inference.guards import require_whole
-from fl.inference.mcmc.diagnostics import GOOD_ESS, GOOD_RHAT, Diagnosis, diagnose, monitor
+from fl.inference.mcmc.diagnostics import (
+    GOOD_ESS,
+    GOOD_RHAT,
+    Diagnosis,
+    diagnose,
+    diagnose_parts,
+    monitor,
+    worst_of,
+)
 from fl.inference.method import Method, Plan, Progress, Records
 from fl.inference.posterior import Draw, Posterior, equal_weights
 from fl.models import Model, Theta
@@ -39,6 +47,12 @@ def near_centres(model: Model, theta: Theta) -> Theta:
 def _monitor(draw: Draw, key: PRNGKeyArray, probes: Array, start: Array, count: Array) -> dict[str, Array]:
     chain, offset = draw.number // count, draw.number % count
     return monitor(draw, jax.random.fold_in(jax.random.fold_in(key, chain), start + offset), probes)
+
+
+def _mixed(parts: dict[str, Diagnosis], ess: int) -> str:
+    """Predictions may mix long before the hyperparameters do."""
+    good = [f"the {part}" for part, each in parts.items() if each.meets(ess)]
+    return f"Taken alone, {' and '.join(good)} would pass. " if good else ""
 
 
 class Sampler(Method):
@@ -136,15 +150,17 @@ class Sampler(Method):
         metrics["mcmc/draws"] = float(monitors["log_evidence"].size)
         divergent = scalars.get("divergent", np.zeros(1))
         metrics["mcmc/divergences"] = float(divergent.sum())
-        diagnosis = diagnose(monitors)
-        if diagnosis:
+        parts = diagnose_parts(monitors)
+        if diagnosis := worst_of(parts.values()):
             worst = {
                 "rhat_max": diagnosis.rhat,
                 "ess_min": diagnosis.ess_bulk,
                 "ess_tail_min": diagnosis.ess_tail,
             }
+            worst |= {f"rhat/{part}": each.rhat for part, each in parts.items()}
+            worst |= {f"ess/{part}": each.ess_bulk for part, each in parts.items()}
             metrics |= {f"mcmc/{name}": value for name, value in worst.items() if np.isfinite(value)}
-        warnings = self._warnings(diagnosis, float(divergent.mean())) or self._frozen(records)
+        warnings = self._warnings(parts, float(divergent.mean())) or self._frozen(records)
         return replace(
             self._draws(records),
             monitors=monitors,
@@ -153,15 +169,15 @@ class Sampler(Method):
             warnings=tuple(warnings),
         )
 
-    def _warnings(self, diagnosis: Diagnosis | None, divergent: float) -> list[str]:
+    def _warnings(self, parts: dict[str, Diagnosis], divergent: float) -> list[str]:
         warnings, ess = [], self.target_ess or GOOD_ESS
-        if diagnosis is None:
+        if (diagnosis := worst_of(parts.values())) is None:
             warnings.append("Not converged: too few draws to judge. Resume with more `method.draws`.")
         elif not diagnosis.meets(ess):
             warnings.append(
                 f"Not converged: R-hat is {diagnosis.rhat:.3f} (at most {GOOD_RHAT} is wanted) and the "
                 f"smallest ESS is {diagnosis.ess_bulk:.0f} (at least {ess}), in {diagnosis.slowest}. "
-                f"To mend it, {self.advice}."
+                f"{_mixed(parts, ess)}To mend it, {self.advice}."
             )
         if divergent > WORRYING_DIVERGENCES:
             warnings.append(

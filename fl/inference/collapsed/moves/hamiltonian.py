@@ -14,12 +14,30 @@ from fl.models import Model, Theta
 
 LEAPFROG_STEPS = (3, 6)
 MOST_DOUBLINGS = 6
+JITTER = 0.3
+"""The logarithms of a long trajectory's step and length vary uniformly by this much either way."""
 
 
 class Tuning(NamedTuple):
     step_size: Scalar
     inverse_mass: Theta
     """Shaped like the continuous entries of θ."""
+
+
+class Reach(NamedTuple):
+    """How far a long trajectory goes."""
+
+    length: ScalarLike
+    """In prior sds of a weight."""
+    most_steps: ScalarLike
+
+
+def stride(model: Model, tuning: Tuning) -> Scalar:
+    """A leapfrog step, in prior sds of a typical weight."""
+    masses = [
+        mass.ravel() for name, mass in tuning.inverse_mass.items() if name not in model.learned_hypers()
+    ]
+    return tuning.step_size * jnp.sqrt(jnp.concatenate(masses).mean())
 
 
 def continuous(model: Model, theta: Theta) -> Theta:
@@ -38,11 +56,17 @@ def uses_short_trajectory(target: Target) -> bool:
 
 
 def hamiltonian(
-    key: PRNGKeyArray, target: Target, theta: Theta, *, tuning: Tuning, effort: ScalarLike = 1
+    key: PRNGKeyArray,
+    target: Target,
+    theta: Theta,
+    *,
+    tuning: Tuning,
+    effort: ScalarLike = 1,
+    reach: Reach | None = None,
 ) -> tuple[Theta, Info]:
     """It reports the trajectory's statistics, and the `gradient` of the log density at its end.
 
-    `effort` multiplies the length of a short trajectory.
+    `effort` multiplies the length of a short trajectory. With `reach`, the trajectory is a long one.
     """
     moving = continuous(target.model, theta)
     if not moving:
@@ -56,7 +80,13 @@ def hamiltonian(
 
     # Other moves have changed θ, so the density and its gradient are computed afresh.
     state = blackjax.hmc.init(position, log_density)
-    if uses_short_trajectory(target):
+    if reach is not None:
+        key, jitter_key = jax.random.split(key)
+        length, size = jnp.exp(jax.random.uniform(jitter_key, (2,), minval=-JITTER, maxval=JITTER))
+        wanted = jnp.minimum(reach.length / stride(target.model, tuning), reach.most_steps)
+        steps, step_size = jnp.ceil(length * wanted).astype(int), size * tuning.step_size
+        state, info = blackjax.hmc.build_kernel()(key, state, log_density, step_size, inverse_mass, steps)
+    elif uses_short_trajectory(target):
         key, jitter_key = jax.random.split(key)
         length, size = jax.random.uniform(jitter_key, (2,))
         fewest, most = (effort * steps for steps in LEAPFROG_STEPS)

@@ -1,0 +1,142 @@
+"""One iteration of one chain of the collapsed sampler."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, PRNGKeyArray, ScalarLike
+
+from fl.inference.collapsed import adaptation, lifting, schedule
+from fl.inference.collapsed.moves import Info, Target, hamiltonian, in_turn
+from fl.inference.collapsed.moves.hamiltonian import Reach
+from fl.inference.collapsed.moves.lifted import lifted_trajectory
+from fl.inference.collapsed.tempering import annealing_variance, exchange
+from fl.inference.mcmc.sampler import near_centres, theta_records
+from fl.inference.method import Problem
+from fl.models import Theta
+
+
+class Rung(NamedTuple):
+    """One noise level of one chain. Exchanges move θ, and the rest stays."""
+
+    theta: Theta
+    adaptation: adaptation.Adaptation
+    extra_variance: Array
+    held: Array | None = None
+    """The sweeps since each unit last changed, if the model may have the swap-only schedule."""
+
+
+class Shared(NamedTuple):
+    problem: Problem
+    warmup_start: ScalarLike
+    warmup: ScalarLike
+    effort: ScalarLike = 1
+    period: ScalarLike = 1
+    """One iteration in this many is full."""
+    long: Reach | None = None
+    lifted: ScalarLike | None = None
+    """The length of a lifted trajectory. Whether these two are None decides which program is compiled."""
+    annealed: ScalarLike = 0
+    """The iterations of this warm-up over which extra noise falls to zero."""
+
+
+def first_rung(problem: Problem, key: PRNGKeyArray) -> Rung:
+    model = problem.model
+    theta = near_centres(model, model.draw_theta(key))
+    if "noise" in theta and problem.y.size:
+        # Too little noise at the start recruits wild units to fit it, and those are slow to leave.
+        theta["noise"] += jnp.maximum(jnp.log(0.5 * problem.y.std() / model.noise()), 0)
+    target = Target(*problem[:3])
+    held = jnp.zeros(width, int) if (width := schedule.swap_only_width(target)) else None
+    return Rung(theta, adaptation.start(target, theta), jnp.zeros(()), held)
+
+
+def _trajectory(
+    shared: Shared, target: Target, rung: Rung, key: PRNGKeyArray, done: Array
+) -> tuple[Rung, dict[str, Array]]:
+    """A trajectory, from which warm-up learns."""
+    tuning = rung.adaptation.tuning(done < shared.warmup)
+    theta, statistics = hamiltonian(
+        key, target, rung.theta, tuning=tuning, effort=shared.effort, reach=shared.long
+    )
+    if not statistics:
+        return rung, {}
+    gradient = statistics.pop("gradient")
+    adapted = adaptation.adapt(
+        rung.adaptation, target, theta, gradient, statistics["acceptance"], done, shared.warmup
+    )
+    statistics = {name: jnp.asarray(value, float) for name, value in statistics.items()}
+    return rung._replace(theta=theta, adaptation=adapted), statistics | {"step_size": tuning.step_size}
+
+
+def _lifted(shared: Shared, target: Target, rung: Rung, key: PRNGKeyArray, done: Array) -> tuple[Rung, Info]:
+    assert shared.lifted is not None
+    averaging = rung.adaptation.averaging
+    tuning = lifting.tuning(averaging, target, shared.lifted, done < shared.warmup)
+    theta, info = lifted_trajectory(key, target, rung.theta, tuning=tuning)
+    averaging = lifting.adapt(averaging, info["acceptance"], done, shared.warmup, shared.annealed)
+    rung = rung._replace(theta=theta, adaptation=rung.adaptation._replace(averaging=averaging))
+    return rung, info | {"step_size": tuning.step_size}
+
+
+def _far(shared: Shared, rung: Rung, key: PRNGKeyArray, step: Array) -> tuple[Rung, Info]:
+    """`effort` rounds of the gradient-free moves and a long or lifted trajectory. It reports their means."""
+    target, done = Target(*shared.problem[:3]), step - shared.warmup_start
+    extra = rung.extra_variance + annealing_variance(target, done, shared.annealed)
+    target, trajectory = target._replace(extra_variance=extra), _trajectory if shared.long else _lifted
+
+    @jax.jit
+    def one_round(rung: Rung, index: Array) -> tuple[Rung, Info]:
+        jump_key, trajectory_key = jax.random.split(jax.random.fold_in(key, index))
+        theta, jumps = in_turn(schedule.gradient_free_moves(target))(jump_key, target, rung.theta)
+        moved, statistics = trajectory(shared, target, rung._replace(theta=theta), trajectory_key, done)
+        # Warm-up counts iterations, so it learns from the last round of each.
+        learned = optax.tree.where(index + 1 == shared.effort, moved.adaptation, rung.adaptation)
+        return moved._replace(adaptation=learned), jumps | statistics
+
+    def add(index: Array, carry: tuple[Rung, Info]) -> tuple[Rung, Info]:
+        rung, info = one_round(carry[0], index)
+        return rung, {name: carry[1][name] + value / shared.effort for name, value in info.items()}
+
+    first = jnp.zeros_like(shared.effort)
+    means = optax.tree.zeros_like(jax.eval_shape(one_round, rung, first)[1])
+    return jax.lax.fori_loop(first, shared.effort, add, (rung, means))
+
+
+def _iterate(shared: Shared, rung: Rung, key: PRNGKeyArray, step: Array) -> tuple[Rung, dict[str, Array]]:
+    target, done = Target(*shared.problem[:3], rung.extra_variance), step - shared.warmup_start
+    jump_key, trajectory_key = jax.random.split(key)
+    trajectory = jax.jit(lambda rung: _trajectory(shared, target, rung, trajectory_key, done))
+    if rung.held is None:
+        theta, jumps = in_turn(schedule.gradient_free_moves(target, shared.effort))(
+            jump_key, target, rung.theta
+        )
+        rung, statistics = trajectory(rung._replace(theta=theta))
+    else:
+        full = (done - shared.warmup) % shared.period == 0
+        theta, jumps = in_turn(schedule.swap_only_schedule(shared.effort, full))(jump_key, target, rung.theta)
+        held = jnp.where(jumps.pop("unchanged"), rung.held + 1, 0)
+        jumps["sticky_units"] = (held >= schedule.STICKY_SWEEPS).sum()
+        rung = rung._replace(theta=theta, held=held)
+        untaken = jax.tree.map(lambda like: jnp.full_like(like, jnp.nan), jax.eval_shape(trajectory, rung)[1])
+        rung, statistics = jax.lax.cond(full, trajectory, lambda rung: (rung, untaken), rung)
+    return rung, jumps | statistics
+
+
+def step(shared: Shared, rungs: Rung, key: PRNGKeyArray, number: Array) -> tuple[Rung, dict[str, Array]]:
+    """One iteration of one chain, whose state has a leading axis of rungs."""
+    count = len(rungs.extra_variance)
+    keys = jax.random.split(key, count + 1)
+    iterate = _iterate if shared.long is None and shared.lifted is None else _far
+    rungs, statistics = jax.lax.map(lambda pair: iterate(shared, pair[0], pair[1], number), (rungs, keys[1:]))
+    record = {name: values[0] for name, values in statistics.items()}
+    if count > 1:
+        target = Target(*shared.problem[:3])
+        theta, record["exchange_acceptance"] = exchange(
+            keys[0], target, rungs.theta, rungs.extra_variance, number % 2
+        )
+        rungs = rungs._replace(theta=theta)
+    return rungs, record | {"rungs": jnp.asarray(count)} | theta_records(
+        {n: v[0] for n, v in rungs.theta.items()}
+    )
