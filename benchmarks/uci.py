@@ -75,6 +75,8 @@ def measure(config: Config, dataset: Dataset) -> dict[str, Any]:
     began = time.process_time()
     posterior = fit(prepare(config, dataset).method)
     found = posterior.metrics | scores(predict(posterior, dataset, dataset.x_test), dataset)
+    if posterior.chains and posterior.monitors:
+        found["chain_evidences"] = posterior.monitors["log_evidence"].mean(1).tolist()
     return found | {"converged": posterior.converged, "cpu_seconds": time.process_time() - began}
 
 

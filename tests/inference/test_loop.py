@@ -9,7 +9,7 @@ from fl.errors import InputError, NumericalError
 from fl.experiment import prepare
 from fl.inference import chains, fit, loop, run_method
 from fl.inference.collapsed.batch import fit_together
-from fl.inference.mcmc.diagnostics import diagnose
+from fl.inference.mcmc.diagnostics import diagnose, diagnose_parts
 
 
 def method(model=None, rows=9, **inference):
@@ -124,3 +124,17 @@ def test_a_nearly_singular_covariance_gives_a_warning():
 def test_what_memory_cannot_hold_is_refused_at_once(model, rows, draws):
     with pytest.raises(InputError, match="GiB"):
         method(model, rows, draws=draws)
+
+
+def test_each_part_is_judged_apart_and_the_verdict_needs_them_all():
+    rng = np.random.default_rng(0)
+    monitors = {
+        "f": rng.normal(size=(4, 500, 3)),
+        "lengthscale": rng.normal(size=(4, 500)) + np.arange(4)[:, None],
+    }
+    parts = diagnose_parts(monitors)
+    assert {part: each.meets() for part, each in parts.items()} == {
+        "predictions": True,
+        "hyperparameters": False,
+    }
+    assert diagnose(monitors)[:2] == parts["hyperparameters"][:2]

@@ -1,0 +1,128 @@
+"""Carry a job out under its tracker: fit, checkpoint, measure, draw and log."""
+
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from fl.config.adapters.method import idle_flags
+from fl.config.files import config_hash
+from fl.config.user_code import HANDED_AS, explained
+from fl.config.wording import in_flags
+from fl.errors import CodeError
+from fl.experiment import prior_key
+from fl.inference import Posterior, checked, run_method
+from fl.metrics import evaluate
+from fl.metrics.downstream import downstream_metrics
+from fl.runs import artifacts
+from fl.runs.bar import Bar
+from fl.runs.checkpoints import Cost
+from fl.runs.provenance import origin
+from fl.runs.request import CHANGEABLE
+from fl.runs.result import Result
+from fl.runs.resume import Job
+from fl.runs.signals import Signals
+from fl.runs.stored import write_dataset, write_posterior
+from fl.runs.tracker import Tracker
+from fl.runs.user_metrics import user_metrics
+from fl.runs.watcher import TRACE, Watcher
+
+
+class Detail(NamedTuple):
+    """How much a run shows and logs beside its results."""
+
+    progress: bool
+    figures: bool = True
+    curve_points: int = 200
+    needs_metrics: bool = False
+    """Whether the run fails if a metric of the user's own does."""
+
+
+def carry_out(job: Job, functions: Mapping[str, Callable], tracker: Tracker, detail: Detail) -> Result:
+    try:
+        with Signals() as signals, tracker.running(), explained(), Bar(detail.progress) as bar:
+            _open_books(job, tracker)
+            bar.tell(job.experiment.dataset.notes)
+            bar.say("compiling")
+            method = job.experiment.method
+            with Watcher(tracker, signals, job.cost, detail.curve_points) as watcher:
+                progress = run_method(method, job.progress, [watcher, bar])
+                bar.say("checking")
+                posterior = checked(method.finish(progress))
+            result = _measured(job, tracker, posterior, watcher.cost, bar, detail.figures)
+            own, failures = user_metrics(result, functions)
+            if failures and detail.needs_metrics:
+                raise CodeError(" ".join(failures))
+            result = replace(result, metrics=result.metrics | own, warnings=(*result.warnings, *failures))
+            _close_books(tracker, result, progress.step)
+            return result
+    except BaseException as error:
+        error.add_note(f"To continue: {_resuming(job, tracker)}")
+        raise
+
+
+def _resuming(job: Job, tracker: Tracker) -> str:
+    store = [] if tracker.store.root == Path.cwd() else [str(tracker.store.root)]
+    handed = [option for option in job.code.objects if option != "data.file"]
+    if handed:
+        words = (
+            "features=module"
+            if option == "model.module"
+            else f"{HANDED_AS.get(option.partition('.')[0], 'metrics')}=…"
+            for option in handed
+        )
+        more = [
+            *dict.fromkeys(words),
+            *["import_code=True"] * bool(job.request.code),
+            *(f"store={f!r}" for f in store),
+        ]
+        return f"fl.run(resume={tracker.run_id!r}, {', '.join(more)})"
+    code = ["--import-code"] * bool(job.request.code)
+    return shlex.join(["fl", "train", "--resume", tracker.run_id, *code, *(store and ["--store", *store])])
+
+
+def _open_books(job: Job, tracker: Tracker) -> None:
+    """Record what is asked for, and withdraw the verdict on any shorter run."""
+    dataset, tags, logged = job.experiment.dataset, job.request.tags(), tracker.run.data.params
+    params = {name: value for name, value in job.request.params().items() if name not in logged}
+    notes = {"notes": " ".join(dataset.notes)} if dataset.notes else {}
+    tracker.log(params=params, tags=tags | notes | origin())
+    tracker.delete_tags(["converged", "warnings", *(name for name in CHANGEABLE if name not in tags)])
+    artifacts.write_config(tracker.artifacts, job.request.config)
+    write_dataset(tracker.artifacts, dataset)
+
+
+def _measured(
+    job: Job, tracker: Tracker, posterior: Posterior, cost: Cost, bar: Bar, figures: bool
+) -> Result:
+    config, dataset, folder = job.experiment.config, job.experiment.dataset, tracker.artifacts
+    (folder / artifacts.OUTCOME).unlink(missing_ok=True)
+    write_posterior(folder, posterior, dataset.y_units)
+    bar.say("measuring")
+    key, tasks = prior_key(config), job.experiment.downstream
+    evaluation = evaluate(posterior, dataset, key)
+    downstream, notes = downstream_metrics(posterior, dataset, tasks, key)
+    evaluation = replace(evaluation, metrics=evaluation.metrics | downstream)
+    artifacts.write_evaluation(folder, posterior, dataset, evaluation)
+    warnings = (*map(in_flags, posterior.warnings), *idle_flags(job.experiment.method))
+    warnings += (*evaluation.warnings, *notes, *job.request.caveats)
+    bar.say("drawing")
+    try:
+        if figures:
+            artifacts.write_figures(folder, posterior, dataset, evaluation, tasks)
+    except (ValueError, ArithmeticError) as error:
+        warnings += (f"The figures could not be drawn, but the numbers stand: {error}",)
+    metrics = evaluation.metrics | {f"cost/{name}": value for name, value in cost._asdict().items()}
+    name = tracker.run.info.run_name
+    return Result(tracker.run_id, name, config, dataset, posterior, metrics, warnings, folder, job.code)
+
+
+def _close_books(tracker: Tracker, result: Result, step: int) -> None:
+    """A metric's latest value is the one at the highest step, so an extension's replace the earlier ones."""
+    artifacts.write_outcome(result.artifacts, config_hash(result.config), result.metrics, result.warnings)
+    earlier = (key for key in tracker.run.data.metrics if not key.startswith(TRACE))
+    tracker.delete_metrics(key for key in earlier if key not in result.metrics)
+    warnings = {"warnings": " ".join(result.warnings)} if result.warnings else {}
+    converged = str(bool(result.posterior.converged)).lower()
+    tracker.log(metrics=result.metrics, tags={"converged": converged, **warnings}, step=step)
