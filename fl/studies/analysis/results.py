@@ -23,6 +23,8 @@ class Record(NamedTuple):
     seconds: float | None = None
     failure: str | None = None
     metrics: dict[str, float] = {}  # noqa: RUF012
+    outdated: str | None = None
+    """Why this finished cell, which another version of fl made, would give other results today."""
 
 
 @dataclass(frozen=True)

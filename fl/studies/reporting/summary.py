@@ -44,9 +44,10 @@ def _write_figures(folder: Path, study: Study) -> list[dict[str, object]]:
     return listed
 
 
-def _tracker(study: Study) -> Tracker:
-    """Running a file again brings its run up to date."""
+def summary_run(study: Study) -> Tracker:
+    """The sweep's one run, which is created if it is new. Running a file again finds the same run."""
     identity = hashlib.sha256(study.plan.identity.encode(errors="replace")).hexdigest()
+    study.store.experiment()
     if earlier := next(study.store.tagged(IDENTITY, [identity])):
         return Tracker(study.store, earlier[0])
     name = "".join(filter(str.isprintable, f"sweep {study.plan.name} ({study.plan.profile})"))
@@ -54,7 +55,7 @@ def _tracker(study: Study) -> Tracker:
 
 
 def log_summary(study: Study) -> None:
-    plan, tracker = study.plan, _tracker(study)
+    plan, tracker = study.plan, summary_run(study)
     folder, verdicts = tracker.artifacts, [dataclasses.asdict(verdict) for verdict in study.verdicts]
     cells = [{"cell": task.place} | study.records[task.key]._asdict() for task in study.distinct]
     with tracker.exclusive(), tracker.running():
