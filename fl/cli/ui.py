@@ -1,5 +1,6 @@
 """`fl ui`."""
 
+import contextlib
 import os
 import socket
 import subprocess
@@ -10,9 +11,8 @@ from dataclasses import dataclass
 
 from fl.cli.parsing import Folder, parse
 from fl.errors import InputError
+from fl.runs.links import DEFAULT_PORT, HOST, remember_port
 from fl.runs.signals import Signals
-
-HOST = "127.0.0.1"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +21,7 @@ class Ui:
 
     store: Folder = None
     """The folder of mlflow.db and mlruns/; the working folder unless given."""
-    port: int = 5000
+    port: int = DEFAULT_PORT
     """0 takes any free port."""
 
 
@@ -53,6 +53,8 @@ def main(args: list[str]) -> None:
             while server.poll() is None and not _listening(port):
                 time.sleep(0.1)
             if server.poll() is None:
+                with contextlib.suppress(OSError):  # A read-only store can still be browsed.
+                    remember_port(store, port)
                 print(f"Runs: {_link(f'http://{HOST}:{port}', experiment)}\nCtrl-C stops it.", flush=True)
             if server.wait():
                 log.seek(0)
