@@ -2,7 +2,7 @@
 
 import os
 
-FORMAT = 1
+FORMAT = 2
 """The version of checkpoints, artifacts and tags. Raise it when older code would misread them."""
 
 # MLflow reads these when it is imported or first used.

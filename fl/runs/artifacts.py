@@ -14,7 +14,8 @@ from fl.data.downstream import Downstream
 from fl.data.table.spreadsheet import by_target
 from fl.inference import Posterior
 from fl.runs import FORMAT
-from fl.runs.stored import reading, write_arrays
+from fl.runs.stored import DATASET, POSTERIOR, Damaged, read_arrays, reading, write_arrays
+from fl.runs.tracker import Tracker
 from fl.runs.trees import require_format
 
 if TYPE_CHECKING:
@@ -57,7 +58,9 @@ def write_figures(
 
 def write_outcome(folder: Path, config_hash: str, metrics: dict[str, float], warnings: Sequence[str]) -> None:
     outcome = {"format": FORMAT, "config_hash": config_hash, "metrics": metrics, "warnings": warnings}
-    (folder / OUTCOME).write_text(json.dumps(outcome, indent=2, allow_nan=False) + "\n", "utf-8")
+    draft = folder / f"{OUTCOME}.new"
+    draft.write_text(json.dumps(outcome, indent=2, allow_nan=False) + "\n", "utf-8")
+    draft.replace(folder / OUTCOME)
 
 
 def read_outcome(folder: Path) -> dict[str, Any]:
@@ -65,3 +68,28 @@ def read_outcome(folder: Path) -> dict[str, Any]:
         outcome = json.loads((folder / OUTCOME).read_bytes())
     require_format(outcome["format"], str(folder / OUTCOME))
     return outcome
+
+
+def is_complete(folder: Path) -> bool:
+    return all((folder / name).exists() for name in (OUTCOME, DATASET, POSTERIOR))
+
+
+def is_damaged(folder: Path) -> bool:
+    """Whether one of the results that are there cannot be decoded."""
+    try:
+        for path in folder.glob("*.npz"):
+            read_arrays(path)
+        if (folder / OUTCOME).exists():
+            read_outcome(folder)
+    except Damaged:
+        return True
+    return False
+
+
+def fetch(tracker: Tracker, config_hash: str) -> None:
+    """Copy a finished run's files from the server, unless the copy is whole and of this config."""
+    folder = tracker.artifacts
+    if tracker.holds_copy and (
+        not is_complete(folder) or is_damaged(folder) or read_outcome(folder)["config_hash"] != config_hash
+    ):
+        tracker.download(last=OUTCOME)

@@ -1,9 +1,13 @@
 """A run's `Progress` in Orbax. A checkpoint appears whole or not at all, whenever the process is killed."""
 
 import contextlib
+import errno
 import logging
+import os
+import shutil
+import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +16,11 @@ import numpy as np
 from fl.errors import InputError
 from fl.inference import Method, Progress
 from fl.runs import FORMAT
-from fl.runs.trees import leaves_of, prefixed, require_format, under, with_leaves
+from fl.runs.trees import Arrays, leaves_of, prefixed, require_format, under, with_leaves
+
+CHUNK_BYTES = 2**26
+PART, MANIFEST = "arrays/ocdbt.process_0", "manifest.ocdbt"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Cost(NamedTuple):
@@ -31,12 +39,30 @@ def save(folder: Path, progress: Progress, cost: Cost) -> None:
         **prefixed("records", progress.records),
     }
     index = {"format": FORMAT, "arrays": [(name, a.shape, a.dtype.name) for name, a in arrays.items()]}
-    # Orbax refuses empty arrays, and gives meaning to some characters of a name.
-    numbered = {str(number): array for number, array in enumerate(arrays.values()) if array.size}
-    with _orbax(folder, writing=True) as (args, manager):
-        content = args.Composite(index=args.JsonSave(index), arrays=args.StandardSave(numbered))
+    # Orbax writes arrays side by side, and if the disk fills, each one that is left prints a traceback.
+    packed = np.concatenate([array.ravel().view(np.uint8) for array in arrays.values()])
+    with _needing_room(folder), _orbax(folder, writing=True) as (ocp, manager):
+        chunks = {"packed": ocp.SaveArgs(chunk_byte_size=CHUNK_BYTES)}
+        content = ocp.args.Composite(
+            index=ocp.args.JsonSave(index), arrays=ocp.args.StandardSave({"packed": packed}, chunks)
+        )
         # Saves are numbered in turn, since Orbax would skip one whose step is not new.
         manager.save((manager.latest_step() or 0) + 1, args=content, force=True)
+
+
+@contextlib.contextmanager
+def _needing_room(folder: Path) -> Iterator[None]:
+    """Orbax reports a full disk as any of several errors, with the system's cause somewhere in their text."""
+    try:
+        yield
+    except Exception as error:
+        for cause in map(os.strerror, NO_ROOM):
+            if cause in f"{error} {error.__cause__}":
+                # The unfinished save holds the room that MLflow needs to record the failure.
+                for draft in folder.glob("*.orbax-checkpoint-tmp*"):
+                    shutil.rmtree(draft, ignore_errors=True)
+                raise OSError(f"cannot save a checkpoint in {folder}: {cause}; free some space") from error
+        raise
 
 
 def restore(folder: Path, method: Method) -> tuple[Progress, Cost] | None:
@@ -50,30 +76,63 @@ def restore(folder: Path, method: Method) -> tuple[Progress, Cost] | None:
     return Progress(state, int(arrays["step"]), marks, [records] if records else []), Cost(*arrays["cost"])
 
 
-def _read(folder: Path) -> dict[str, np.ndarray] | None:
-    with _orbax(folder, writing=False) as (args, manager):
+def _read(folder: Path) -> Arrays | None:
+    with _orbax(folder, writing=False) as (ocp, manager):
         if (latest := manager.latest_step()) is None:
             return None
-        try:
-            index = manager.restore(latest, args=args.Composite(index=args.JsonRestore()))["index"]
-            require_format(index["format"], "the checkpoint")
-            blank = {name: np.empty(shape, dtype) for name, shape, dtype in index["arrays"]}
-            wanted = {str(number): array for number, array in enumerate(blank.values()) if array.size}
-            found = manager.restore(latest, args=args.Composite(arrays=args.StandardRestore(wanted)))[
+        if _is_unmerged(folder / str(latest)):
+            return _read_unmerged(folder / str(latest))
+
+        def restored(blank: Arrays) -> Arrays:
+            return manager.restore(latest, args=ocp.args.Composite(arrays=ocp.args.StandardRestore(blank)))[
                 "arrays"
             ]
+
+        try:
+            index = manager.restore(latest, args=ocp.args.Composite(index=ocp.args.JsonRestore()))["index"]
+            require_format(index["format"], "the checkpoint")
+            blank = {name: np.empty(shape, dtype) for name, shape, dtype in index["arrays"]}
+            return (_numbered if index["format"] == 1 else _unpacked)(blank, restored)
         except InputError:
             raise
         except Exception as error:  # Orbax reports a damaged file as a bare Exception.
             raise InputError(
                 f"the checkpoint cannot be read; delete {folder} to resume from the start"
             ) from error
+
+
+def _unpacked(blank: Arrays, restored: Callable[[Arrays], Arrays]) -> Arrays:
+    ends = np.cumsum([array.nbytes for array in blank.values()])
+    parts = np.split(np.asarray(restored({"packed": np.empty(ends[-1], np.uint8)})["packed"]), ends[:-1])
+    for array, part in zip(blank.values(), parts, strict=True):
+        array.reshape(-1).view(np.uint8)[:] = part
+    return blank
+
+
+def _numbered(blank: Arrays, restored: Callable[[Arrays], Arrays]) -> Arrays:
+    """Format 1 holds each array that is not empty under its number."""
+    found = restored({str(number): array for number, array in enumerate(blank.values()) if array.size})
     return {name: np.asarray(found.get(str(number), a)) for number, (name, a) in enumerate(blank.items())}
+
+
+def _is_unmerged(step: Path) -> bool:
+    """Format 1 is in OCDBT, which finds no parts to merge if the path has [ ] in it."""
+    return (step / PART / MANIFEST).exists() and not (step / "arrays" / MANIFEST).exists()
+
+
+def _read_unmerged(step: Path) -> Arrays | None:
+    """The one part is a whole database, so it is read from a copy in which it stands for the merged one."""
+    with tempfile.TemporaryDirectory() as folder:
+        copy = shutil.copytree(step, Path(folder) / step.name)
+        for entry in (copy / PART).iterdir():
+            entry.rename(copy / "arrays" / entry.name)
+        (copy / PART).rmdir()
+        return _read(Path(folder))
 
 
 @contextlib.contextmanager
 def _orbax(folder: Path, writing: bool) -> Iterator[tuple[Any, Any]]:
-    """Orbax's `args` and a manager. It takes a second to import, which closed-form runs are spared."""
+    """Orbax and a manager. It takes a second to import, which closed-form runs are spared."""
     # Unless the root logger has a handler, Orbax installs one that prints.
     root, silent = logging.getLogger(), logging.NullHandler()
     root.addHandler(silent)
@@ -87,7 +146,12 @@ def _orbax(folder: Path, writing: bool) -> Iterator[tuple[Any, Any]]:
             create=writing,
             cleanup_tmp_directories=writing,
         )
-        with ocp.CheckpointManager(folder, options=options) as manager:
-            yield ocp.args, manager
+        # OCDBT takes a path for a pattern, so it fails in a folder such as `exp [v2]`. Orbax still reads it.
+        handlers = {
+            "index": ocp.JsonCheckpointHandler(),
+            "arrays": ocp.StandardCheckpointHandler(use_ocdbt=False),
+        }
+        with ocp.CheckpointManager(folder, options=options, item_handlers=handlers) as manager:
+            yield ocp, manager
     finally:
         root.removeHandler(silent)

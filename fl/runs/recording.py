@@ -55,7 +55,7 @@ def carry_out(job: Job, functions: Mapping[str, Callable], tracker: Tracker, det
             if failures and detail.needs_metrics:
                 raise CodeError(" ".join(failures))
             result = replace(result, metrics=result.metrics | own, warnings=(*result.warnings, *failures))
-            _close_books(tracker, result, progress.step)
+            _close_books(job, tracker, result, progress.step)
             return result
     except BaseException as error:
         error.add_note(f"To continue: {_resuming(job, tracker)}")
@@ -118,10 +118,12 @@ def _measured(
     return Result(tracker.run_id, name, config, dataset, posterior, metrics, warnings, folder, job.code)
 
 
-def _close_books(tracker: Tracker, result: Result, step: int) -> None:
+def _close_books(job: Job, tracker: Tracker, result: Result, step: int) -> None:
     """A metric's latest value is the one at the highest step, so an extension's replace the earlier ones."""
     artifacts.write_outcome(result.artifacts, config_hash(result.config), result.metrics, result.warnings)
-    earlier = (key for key in tracker.run.data.metrics if not key.startswith(TRACE))
+    # What `Study.measure` has added still holds if the fit is the same.
+    lasting = (TRACE, "user/") if job.rebuilds else TRACE
+    earlier = (key for key in tracker.run.data.metrics if not key.startswith(lasting))
     tracker.delete_metrics(key for key in earlier if key not in result.metrics)
     warnings = {"warnings": " ".join(result.warnings)} if result.warnings else {}
     converged = str(bool(result.posterior.converged)).lower()

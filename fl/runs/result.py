@@ -28,11 +28,11 @@ from fl.metrics.downstream import downstream_metrics, learned_blocks, noise_of
 from fl.models import ModelSpec
 from fl.models.flax_function import FlaxModule
 from fl.models.spec import built
-from fl.runs.artifacts import OUTCOME, read_outcome
+from fl.runs.artifacts import fetch, read_outcome
 from fl.runs.objects import handed_over
 from fl.runs.request import Request
 from fl.runs.store import Folder, Store
-from fl.runs.stored import read_dataset, read_posterior
+from fl.runs.stored import Damaged, read_dataset, read_posterior
 from fl.runs.tracker import Tracker
 
 
@@ -188,16 +188,16 @@ def result_of(tracker: Tracker, code: Code | None = None, moved: Config | None =
             f"if it has stopped, continue it with fl train --resume {info.run_id}"
         )
     cache_compilation()
-    if tracker.store.server and not (
-        (folder / OUTCOME).exists() and read_outcome(folder)["config_hash"] == config_hash(config)
-    ):
-        tracker.download(last=OUTCOME)
-    outcome = read_outcome(folder)
+    fetch(tracker, config_hash(config))
     config = moved or config
-    dataset = read_dataset(folder, config, code)
-    model = built(spec_of(config.model, code), len(dataset.inputs), config.stream("features"))
-    if request.module:
-        request.module.require_same(model, dataset.probes)
-    posterior = read_posterior(folder, model)
+    try:
+        outcome = read_outcome(folder)
+        dataset = read_dataset(folder, config, code)
+        model = built(spec_of(config.model, code), len(dataset.inputs), config.stream("features"))
+        if request.module:
+            request.module.require_same(model, dataset.probes)
+        posterior = read_posterior(folder, model)
+    except Damaged as error:
+        raise InputError(f"{error}; rebuild it with fl train --resume {info.run_id}") from error
     metrics, notes = outcome["metrics"], tuple(outcome["warnings"])
     return Result(info.run_id, info.run_name, config, dataset, posterior, metrics, notes, folder, code)

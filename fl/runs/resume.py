@@ -6,18 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from fl.config import Config
-from fl.config.files import PATHS, Settings, flag, settings_of, with_absolute_paths
+from fl.config.files import PATHS, Settings, config_hash, flag, settings_of, with_absolute_paths
 from fl.config.references import ARRAYS, is_reference
 from fl.config.user_code import Code
+from fl.data.dataset import Dataset
 from fl.errors import InputError
 from fl.experiment import Experiment, prepare
 from fl.inference import Method, Progress
 from fl.inference.mcmc.sampler import Sampler
-from fl.runs import checkpoints
+from fl.runs import artifacts, checkpoints
 from fl.runs.checkpoints import Cost
 from fl.runs.provenance import numerics
 from fl.runs.request import Request, budgets_of
-from fl.runs.stored import DATASET, read_dataset
+from fl.runs.stored import DATASET, Damaged, read_dataset
 from fl.runs.tracker import Tracker
 
 
@@ -29,17 +30,21 @@ class Job(NamedTuple):
     code: Code
     progress: Progress | None = None
     cost: Cost = Cost()
+    rebuilds: bool = False
+    """Whether it only writes a finished run's files again."""
 
 
 def continuation(tracker: Tracker, given: Config | Settings, code: Code) -> Job | None:
-    """None if the run has finished and nothing more is asked of it."""
+    """None if the run has finished, its files are whole, and nothing more is asked of it."""
     old, finished = Request.of(tracker.run), tracker.run.info.status == "FINISHED"
     config, asked = old.amended(given)
     if old.module:
         old.module.require_given(config.model, code.objects)
     config = with_absolute_paths(config)
     kept = config.data.file == ARRAYS and "data.file" not in code.objects
-    experiment = prepare(config, read_dataset(tracker.artifacts, config) if kept else None, code=code)
+    if finished:
+        artifacts.fetch(tracker, config_hash(old.config))
+    experiment = prepare(config, _kept_arrays(tracker, config) if kept else None, code=code)
     experiment = _on_same_data(experiment, old, tracker, code)
     config, method = experiment.config, experiment.method
     if old.module:
@@ -48,21 +53,38 @@ def continuation(tracker: Tracker, given: Config | Settings, code: Code) -> Job 
     digests, edited = _code_now(old.code, code.digests(config))
     wanted, had = ((budgets_of(each), each.downstream, each.metrics) for each in (config, old.config))
     # Metrics that a program hands over may have been mended since, and only computing them can tell.
-    if (
+    nothing_new = (
         finished
         and (wanted, digests) == (had, old.code)
         and not code.objects.keys() & set(config.metrics or ())
-    ):
+    )
+    if nothing_new and not _needs_rebuilding(tracker):
         return None
     caveats = tuple(dict.fromkeys((*old.caveats, *_changes_of_numerics(tracker.run.data.tags), *edited)))
     request = replace(
         old, config=config, asked=asked, digest=experiment.dataset.digest(), caveats=caveats, code=digests
     )
     if saved := checkpoints.restore(tracker.checkpoints, method):
-        return Job(request, experiment, code, _replanned(method, saved[0]), saved[1])
+        return Job(request, experiment, code, _replanned(method, saved[0]), saved[1], nothing_new)
     if finished and (config.inference.draws or 0) < (old.config.inference.draws or 0):
         raise InputError(f"this run already has {old.config.inference.draws} draws; it cannot be shortened")
-    return Job(request, experiment, code)
+    return Job(request, experiment, code, rebuilds=nothing_new)
+
+
+def _needs_rebuilding(tracker: Tracker) -> bool:
+    """With neither results nor a checkpoint, mlruns/ has more likely been left behind than lost."""
+    folder = tracker.artifacts
+    return artifacts.is_damaged(folder) or (
+        tracker.checkpoints.exists() and not artifacts.is_complete(folder)
+    )
+
+
+def _kept_arrays(tracker: Tracker, config: Config) -> Dataset:
+    try:
+        return read_dataset(tracker.artifacts, config)
+    except Damaged as error:
+        again = f"fl.run(resume={tracker.run_id!r}, data=(x, y))"
+        raise InputError(f"{error}; give the run's arrays again, as in {again}") from error
 
 
 def _on_same_data(experiment: Experiment, request: Request, tracker: Tracker, code: Code) -> Experiment:

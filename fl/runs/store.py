@@ -5,10 +5,12 @@ import itertools
 import os
 import re
 import secrets
+import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import sqlalchemy
+from alembic.util import CommandError
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run, ViewType
@@ -49,6 +51,8 @@ class Store:
         uri = os.environ.get("MLFLOW_TRACKING_URI")
         # A folder that was asked for wins over another local database.
         self.server = server or (uri if uri and not (folder and uri.startswith("sqlite:")) else None)
+        if self.server and database.is_at(self.database, self.server):
+            self.server = None
         self._client: MlflowClient | None = None
 
     def __str__(self) -> str:
@@ -141,10 +145,14 @@ class Store:
     def _opening(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, MlflowException, sqlalchemy.exc.DBAPIError) as error:
-            cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
-            setting = "MLFLOW_TRACKING_URI" if self.server else "--store"
-            raise InputError(f"cannot use the store {self}: {cause}; check {setting}") from error
+        except (OSError, MlflowException, sqlalchemy.exc.DBAPIError, sqlite3.Error, CommandError) as error:
+            raise InputError(f"cannot use the store {self}: {self.complaint(error)}") from error
+
+    def complaint(self, error: BaseException) -> str:
+        """The cause of an error of this store, and its remedy."""
+        if self.server:
+            return database.complaint(error, str(self), "check MLFLOW_TRACKING_URI")
+        return database.complaint(error, database.uri_of(self.database), "check --store")
 
 
 def _experiments(client: MlflowClient, view: int = ViewType.ACTIVE_ONLY) -> list[Experiment]:

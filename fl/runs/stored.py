@@ -76,18 +76,24 @@ def read_posterior(folder: Path, template: Model) -> Posterior:
     """Only the structure of `template` is used: every array in it is replaced by the stored one."""
     fields = _read(folder / POSTERIOR)
     model = with_leaves(template, fields["model"], "the model")
-    shared = _arrays(folder / MONITORS) if fields["monitors"] else {}
+    shared = read_arrays(folder / MONITORS) if fields["monitors"] else {}
     monitors = {name: shared[name] if own is None else own for name, own in fields["monitors"].items()}
     x, y = jax.device_put((fields["x"], fields["y"]))
     fields |= {"model": model, "monitors": monitors, "x": x, "y": y}
     return Posterior(**fields)
 
 
+class Damaged(InputError):
+    """A stored file is there, but cannot be decoded."""
+
+
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise Damaged(f"cannot read {path}: it is damaged or cut short") from error
+    except OSError as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"cannot read {path}: {cause}; a store needs both mlflow.db and mlruns/") from error
 
@@ -122,13 +128,13 @@ def _with_arrays(value: Any, name: str, arrays: Arrays) -> Any:
     return arrays.get(name) if value is None else value
 
 
-def _arrays(path: Path) -> Arrays:
-    with reading(path), np.load(path, allow_pickle=False) as file:
-        return dict(file)
+def read_arrays(path: Path) -> Arrays:
+    with reading(path), path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+        return dict(arrays)
 
 
 def _read(path: Path) -> dict[str, Any]:
-    arrays = _arrays(path)
+    arrays = read_arrays(path)
     plain = json.loads(arrays[PLAIN].tobytes())
     require_format(plain["format"], str(path))
     fields = _with_arrays(plain["fields"], "", arrays)

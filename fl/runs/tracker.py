@@ -12,6 +12,8 @@ from filelock import FileLock, Timeout
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
+from mlflow.utils.file_utils import local_file_uri_to_path
+from mlflow.utils.uri import is_local_uri
 
 from fl.errors import InputError
 from fl.runs import database
@@ -32,6 +34,8 @@ class Place(Protocol):
     @property
     def client(self) -> MlflowClient: ...
 
+    def complaint(self, error: BaseException) -> str: ...
+
 
 class Tracker:
     """Files are written to `artifacts`. That is the run's own folder, or a copy if there is a server."""
@@ -41,6 +45,16 @@ class Tracker:
         self.run_id: str = run.info.run_id
         self.folder = store.runs / self.run_id
         self.artifacts, self.checkpoints = self.folder / "artifacts", self.folder / "checkpoints"
+
+    @property
+    def holds_copy(self) -> bool:
+        """A server that was started on a local store keeps that store's folders, so they are no copies."""
+        if not self.store.server:
+            return False
+        uri = self.run.info.artifact_uri
+        return (
+            not is_local_uri(uri) or Path(local_file_uri_to_path(uri)).resolve() != self.artifacts.resolve()
+        )
 
     def refresh(self) -> None:
         self.run = self.store.client.get_run(self.run_id)
@@ -109,7 +123,7 @@ class Tracker:
                 client.update_run(self.run_id, status="RUNNING")
                 self.delete_tags([FAILURE])
             yield
-            if self.store.server:
+            if self.holds_copy:
                 client.log_artifacts(self.run_id, str(self.artifacts))
             client.set_terminated(self.run_id)
         except BaseException as error:
@@ -118,7 +132,7 @@ class Tracker:
                 self.log(tags={FAILURE: f"{type(error).__name__}: {error}"})
                 client.set_terminated(self.run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
             if isinstance(error, MlflowException):
-                raise OSError(f"cannot log to {self.store}: {str(error).splitlines()[0]}") from error
+                raise OSError(f"cannot log to {self.store}: {self.store.complaint(error)}") from error
             raise
 
 

@@ -1,9 +1,11 @@
 import json
+import resource
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 
 from fl.errors import InputError
@@ -65,10 +67,49 @@ def test_a_foreign_newer_or_damaged_checkpoint_is_refused(tmp_path):
     with pytest.raises(InputError, match="lays it out differently"):
         restore(tmp_path, method_with({"b": np.ones(2)}))
     method = method_with({"a": np.ones(2)})
-    for path in tmp_path.rglob("manifest.ocdbt"):
+    for path in tmp_path.glob("1/arrays/*/0"):
         path.write_bytes(b"")
     with pytest.raises(InputError, match="cannot be read; delete"):
         restore(tmp_path, method)
     (tmp_path / "1/index/metadata").write_text(json.dumps({"format": FORMAT + 1}))
     with pytest.raises(InputError, match="upgrade fl"):
         restore(tmp_path, method)
+
+
+def save_in_format_1(folder, progress, cost):
+    arrays = {"step": np.asarray(progress.step), "cost": np.asarray(cost), "state/a": progress.state["a"]}
+    index = {"format": 1, "arrays": [(name, a.shape, a.dtype.name) for name, a in arrays.items()]}
+    numbered = ocp.args.StandardSave({str(number): a for number, a in enumerate(arrays.values())})
+    with ocp.CheckpointManager(folder) as manager:
+        manager.save(1, args=ocp.args.Composite(index=ocp.args.JsonSave(index), arrays=numbered))
+
+
+@pytest.mark.parametrize("saver", [save, save_in_format_1])
+@pytest.mark.parametrize("name", ["exp [v2]", "a*b? {c} %20 #é"])
+def test_a_checkpoint_comes_back_from_a_folder_of_any_name(name, saver, tmp_path):
+    folder, state = tmp_path / name / "checkpoints", {"a": np.arange(9000.0)}
+    saver(folder, Progress(state, 3), Cost())
+    files = sorted(folder.rglob("*"))
+    np.testing.assert_array_equal(restore(folder, method_with(state))[0].state["a"], state["a"])
+    assert sorted(folder.rglob("*")) == files
+    save(folder, Progress(state, 4), Cost())
+    assert restore(folder, method_with(state))[0].step == 4
+
+
+def test_a_save_without_room_says_so_and_keeps_the_last_checkpoint(tmp_path, capfd):
+    """A limit on the size of files stands in for a full disk."""
+    state = {name: np.random.default_rng(0).random(400_000) for name in "abc"}
+    save(tmp_path, Progress(state, 1), Cost())
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, limits[1]))
+    try:
+        with pytest.raises(
+            OSError, match=r"^cannot save a checkpoint in .*: File too large; free some space$"
+        ):
+            save(tmp_path, Progress(state, 2), Cost())
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert capfd.readouterr() == ("", "")
+    assert restore(tmp_path, method_with(state))[0].step == 1
+    save(tmp_path, Progress(state, 3), Cost())
+    assert len(list(tmp_path.iterdir())) == 1

@@ -1,5 +1,9 @@
+import contextlib
+import re
+import shlex
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +14,7 @@ from mlflow import MlflowClient
 
 import fl
 from fl.errors import InputError
+from fl.runs.database import is_at
 from fl.runs.store import Store
 
 ROOT = Path(__file__).parents[2]
@@ -107,3 +112,40 @@ def test_a_copy_stands_alone(train, closed_form, store, tmp_path):
         loaded = fl.load(result.run_id, store=copy)
         np.testing.assert_array_equal(loaded.predict([0.3]).mean, original.predict([0.3]).mean)
     assert not store.exists()
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_a_tracking_uri_may_name_the_stores_own_database(elsewhere, train, closed_form, store, monkeypatch):
+    earlier = train(closed_form)
+    monkeypatch.chdir(store.parent if elsewhere else store)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{'store/' * elsewhere}mlflow.db")
+    later = train(closed_form, store=None)
+    assert fl.load(earlier.run_id).metrics == earlier.metrics
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    assert fl.load(later.run_id, store=store).metrics == later.metrics
+
+
+def test_a_read_only_store_is_read_and_refuses_new_runs_in_plain_words(train, closed_form, store, capfd):
+    result = train(closed_form)
+    # SQLite treats a file with this header as read-only, even for root, whom no permission binds.
+    with (store / "mlflow.db").open("r+b") as file:
+        file.seek(18)
+        file.write(b"\3")
+    assert fl.load("latest", store=store).metrics == result.metrics
+    with pytest.raises(InputError, match=r"^cannot use the store \S+: it is read-only; make it writable"):
+        train(closed_form)
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("revision", "remedy"),
+    [("451aebb31d03", "older than .* run mlflow db upgrade (.*)"), ("f00", "newer than .* --upgrade mlflow")],
+)
+def test_tables_of_another_mlflow_are_named_with_the_step_to_take(revision, remedy, empty_store, tmp_path):
+    store = shutil.copytree(empty_store, tmp_path / "my runs")
+    with contextlib.closing(sqlite3.connect(store / "mlflow.db")) as sql, sql:
+        sql.execute("UPDATE alembic_version SET version_num = ?", [revision])
+    with pytest.raises(InputError, match=remedy) as refusal:
+        fl.load("latest", store=store)
+    for uri in re.search(remedy, str(refusal.value)).groups():
+        assert is_at(store / "mlflow.db", *shlex.split(uri))

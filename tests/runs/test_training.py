@@ -254,6 +254,22 @@ def test_resuming_a_finished_run_changes_nothing(train, done, store, sampled):
     assert snapshot(store) == before
 
 
+@pytest.mark.parametrize(("name", "kept"), [("posterior.npz", 0.5), ("result.json", 0.5), ("dataset.npz", 0)])
+def test_resuming_rebuilds_a_truncated_file_from_the_checkpoint(name, kept, train, done, store, monkeypatch):
+    tracker = Tracker(Store(store), Store(store).find("first"))
+    tracker.log(metrics={"user/later": 1})
+    whole = (tracker.artifacts / name).read_bytes()
+    (tracker.artifacts / name).write_bytes(whole[: int(kept * len(whole))])
+    with pytest.raises(InputError, match=f"{name}: it is damaged .* fl train --resume {done.run_id}"):
+        fl.load("first", store=store)
+    interrupt(monkeypatch, lambda: pytest.fail("It sampled again."), after=0)
+    train(resume="first")
+    loaded, costs = fl.load("first", store=store), {"cost/cpu_seconds": 0, "cost/wall_seconds": 0}
+    assert_same(loaded.posterior, done.posterior)
+    assert (loaded.metrics | costs, loaded.warnings) == (done.metrics | costs, done.warnings)
+    assert "user/later" in Store(store).find("first").data.metrics
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
