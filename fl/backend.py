@@ -1,15 +1,18 @@
 """JAX as fl needs it. Importing this module turns on float64 and starts XLA."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 import platformdirs
 import scipy.linalg  # noqa: F401  (JAX factors with SciPy's BLAS, which must be loaded to be limited)
+from jax._src import compilation_cache
 from threadpoolctl import ThreadpoolController
 
 jax.config.update("jax_enable_x64", True)
@@ -39,11 +42,30 @@ def _start_xla() -> None:
 _start_xla()
 
 
+@cache
+def _discard_damaged_programs() -> None:
+    """JAX never replaces a cached program that a kill has cut short, and warns each time that it reads it."""
+    read = compilation_cache.get_executable_and_time
+
+    def read_or_discard(key: str, *args: Any, **options: Any) -> Any:
+        try:
+            return read(key, *args, **options)
+        except Exception as error:  # The decompressor and XLA each have their own.
+            try:
+                Path(jax.config.values["jax_compilation_cache_dir"], f"{key}-cache").unlink(missing_ok=True)
+            except OSError:
+                raise error from None
+            return None, None
+
+    compilation_cache.get_executable_and_time = read_or_discard  # type: ignore[assignment]
+
+
 def cache_compilation() -> None:
     """Keep compiled programs between runs, in the user's cache folder unless JAX has been given another."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("fl") / "jax"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    _discard_damaged_programs()
 
 
 def on_cpu() -> bool:
@@ -56,8 +78,11 @@ def batched() -> bool:
 
 
 def cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, within any limit of its container or its SLURM job."""
+    from dask.system import cpu_count
+
+    # Not every SLURM confines a job to the cores that it has been given.
+    return min(cpu_count(), int(os.environ.get("SLURM_CPUS_ON_NODE") or sys.maxsize))
 
 
 def key_from(stream: np.random.SeedSequence) -> jax.Array:

@@ -42,12 +42,15 @@ class Sweep(Shared):
     """Count the cells and estimate their time. Nothing is run or written."""
     run_figures: tyro.conf.FlagCreatePairsOff[bool] = False
     """Also draw each cell's own figures, which takes a few seconds a cell."""
+    refresh: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Compute again the cells that a version of fl with other results made. Their present runs are kept."""
 
 
-def forecast(study: "Study", workers: int) -> tuple[dict[str, Any], str]:
+def forecast(study: "Study", workers: int, refresh: bool = True) -> tuple[dict[str, Any], str]:
     from fl.studies.sweep import time_left, waiting
 
-    counts, left, seconds = study.counts, waiting(study), time_left(study, workers)
+    counts, left, seconds = study.counts, waiting(study, refresh), time_left(study, workers, refresh)
+    counts["skipped"] = counts["total"] - len(left)
     refusals = {described(task.labels): task.refusal for task in left if task.refusal}
     lines = [
         f"{study.plan.name}: {counts['total']:,} cells, {counts['skipped']:,} finished, {len(left):,} to run."
@@ -89,16 +92,27 @@ def main(args: list[str]) -> None:
     # This process loads JAX too, and must leave a GPU's memory to its worker.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     with contextlib.redirect_stdout(sys.stderr):
-        from fl.studies.sweep import carry_out, check_workers, most_workers, opened
+        from fl.studies.sweep import carry_out, check_workers, most_workers, opened, outdated_notice
 
         check_workers(options.workers, options.scheduler)
         workers = most_workers() if options.workers is None else options.workers
         study = opened(planned, options.store)
         if options.dry_run:
-            content, text = forecast(study, 1 if options.scheduler else max(workers, 1))
+            content, text = forecast(study, 1 if options.scheduler else max(workers, 1), options.refresh)
         else:
-            carry_out(study, options.store, workers, options.scheduler, options.run_figures, show=True)
+            carry_out(
+                study,
+                options.store,
+                workers,
+                options.scheduler,
+                options.run_figures,
+                show=True,
+                refresh=options.refresh,
+            )
             content, text = _outcome(study)
-    print_json(content) if options.json else print(text)
+    content["outdated"] = sum(bool(record.outdated) for record in study.records.values())
+    print_json(content) if options.json else print(text, flush=True)
+    if content["outdated"] and not options.refresh:
+        print("\n" + outdated_notice(study, "--refresh"), file=sys.stderr)
     if content["failed"]:
         raise SystemExit(1)

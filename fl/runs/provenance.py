@@ -5,6 +5,7 @@ import getpass
 import json
 import platform
 import subprocess
+from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -13,6 +14,14 @@ LIBRARIES = ("fl", "jax", "jaxlib", "blackjax", "flax", "optax", "numpy", "scipy
 """Those that decide the bits of a result."""
 RECORDERS = ("mlflow", "orbax-checkpoint")
 COMMIT = "mlflow.source.git.commit"
+RESULTS_VERSION = 2
+"""It rises when a config comes to give other results. `fl.studies.execution.changes` says which configs."""
+RESULTS_TAG = "fl.results_version"
+
+
+def results_version(tags: Mapping[str, str]) -> int:
+    """That of the run with these tags. The first release logged none."""
+    return int(tags.get(RESULTS_TAG, 1))
 
 
 def numerics() -> dict[str, str]:
@@ -27,6 +36,7 @@ def numerics() -> dict[str, str]:
 @cache
 def origin() -> dict[str, str]:
     tags = {"mlflow.source.name": "fl", "version.python": platform.python_version()}
+    tags[RESULTS_TAG] = str(RESULTS_VERSION)
     with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
         tags["mlflow.user"] = getpass.getuser()
     return tags | _versions(RECORDERS) | numerics() | _commit()

@@ -1,50 +1,72 @@
 """`fl.sweep` and `fl.load_sweep`."""
 
 import contextlib
-import sys
+import socket
+import warnings
+from collections import Counter
 from collections.abc import Iterator
 
-import psutil
-from tqdm import tqdm
+from distributed.system import memory_limit
 
 from fl.backend import cores, on_cpu
 from fl.errors import InputError
-from fl.runs.bar import is_watched
 from fl.runs.signals import Signals
 from fl.runs.store import Folder, Store
 from fl.studies.analysis.results import Record
-from fl.studies.execution.cells import Place, record_failure, run_cell
-from fl.studies.execution.cluster import Queue, Scheduler, connected, dispatch
+from fl.studies.execution.cells import Place, changed_file, reaching, record_failure, run_cell
+from fl.studies.execution.cluster import OutOfReach, Queue, Scheduler, connected, dispatch, interruptible
+from fl.studies.execution.listing import adopt, telling_axes
+from fl.studies.execution.lookup import all_runs, record_of, runs_of
+from fl.studies.execution.progress import Progress
 from fl.studies.execution.tasks import Task, seconds_left, tasks_of
 from fl.studies.planning.files import Source
 from fl.studies.planning.plan import Plan, plan
 from fl.studies.planning.spec import FULL
-from fl.studies.reporting.summary import log_summary
+from fl.studies.reporting.summary import log_summary, summary_run
 from fl.studies.study import Study
 
 WORKER_BYTES = 2e9
+REPLACED = "fl.replaced_by"
 
 
 def most_workers() -> int:
-    """As many as this machine has cores and memory for. An accelerator is one worker's."""
-    return max(min(cores(), int(psutil.virtual_memory().total / WORKER_BYTES)), 1) if on_cpu() else 1
+    """As many as this process has cores and memory for. An accelerator is one worker's."""
+    return max(min(cores(), int(memory_limit() / WORKER_BYTES)), 1) if on_cpu() else 1
 
 
 def opened(planned: Plan, store: Folder) -> Study:
     study = Study(planned, Store(store), tasks_of(planned.design))
     if all(task.refusal for task in study.distinct):
         raise InputError(f"no cell of this sweep can run: {study.distinct[0].refusal}")
-    study.refresh(study.distinct)
+    try:
+        with reaching(study.store):
+            study.refresh(study.distinct)
+    except OutOfReach as error:
+        raise InputError(f"{error}, and that MLFLOW_TRACKING_URI is right") from error
     return study
 
 
-def waiting(study: Study) -> list[Task]:
-    return [task for task in study.distinct if study.records[task.key].status != "finished"]
+def waiting(study: Study, refresh: bool = False) -> list[Task]:
+    """The cells that have not finished and, with `refresh`, those that are outdated."""
+    records = ((task, study.records[task.key]) for task in study.distinct)
+    return [task for task, record in records if record.status != "finished" or (refresh and record.outdated)]
 
 
-def time_left(study: Study, workers: int) -> float:
+def time_left(study: Study, workers: int, refresh: bool = False) -> float:
     finished = ((task, study.records[task.key].seconds or 0.0) for task in study.having("finished"))
-    return seconds_left(waiting(study), finished, workers)
+    return seconds_left(waiting(study, refresh), finished, workers)
+
+
+def outdated_notice(study: Study, option: str) -> str:
+    """What to tell the user of outdated cells, if there are any. `option` is the one that refreshes them."""
+    reasons = Counter(record.outdated for record in study.records.values() if record.outdated)
+    lines = [
+        f"Another version of fl made {reasons.total():,} of the {len(study.distinct):,} cells, and this one "
+        "may give other results:",
+        *(f"  {count:,} cell{'s' * (count != 1)}: {reason}" for reason, count in reasons.items()),
+        f"Run the sweep with {option} to compute them again. Their present runs are kept.",
+    ]
+    return "\n".join(lines) if reasons else ""
 
 
 def _outcomes(
@@ -57,58 +79,86 @@ def _outcomes(
         yield task, run_cell(task, place)
     if len(here) < len(tasks):
         with connected(scheduler, min(workers, len(tasks) - len(here))) as client:
-            if not client.nthreads():
-                tqdm.write("The scheduler has no workers yet; waiting for them.", sys.stderr)
             yield from dispatch(client, [task for task in tasks if not task.refusal], place)
 
 
-def _settle(study: Study, task: Task, failure: str | None) -> None:
-    """Read how a cell ended. A worker that died, or could not reach the store, has recorded nothing."""
+def _settle(study: Study, task: Task, place: Place, failure: str | None) -> None:
+    """Read how a cell ended. A worker that died has recorded nothing."""
+    before, store = study.records[task.key], place.store(task)
     study.refresh([task])
-    if study.records[task.key].status == "finished":
+    if (now := study.records[task.key]).status == "finished" and not now.outdated:
         study.ran += 1
+        if before.outdated:
+            store.client.set_tag(before.run_id or "", REPLACED, now.run_id)
         return
-    cause = failure or "its worker logged to another store"
-    if study.records[task.key].failure != cause:
-        record_failure(study.store, task, study.plan.name, cause)
-        study.refresh([task])
-    study.records[task.key] = Record("failed", study.records[task.key].run_id, failure=cause)
+    cause = (
+        failure or changed_file(task) or "its worker has another version of fl, or logged to another store"
+    )
+    if record_of(*runs_of(store, [task])).failure != cause:
+        record_failure(task, place, cause)
+    study.records[task.key] = Record("failed", record_of(*runs_of(store, [task])).run_id, failure=cause)
 
 
+@interruptible()
 def run_cells(
-    study: Study, folder: Folder, workers: int, scheduler: Scheduler, figures: bool, show: bool
+    study: Study,
+    folder: Folder,
+    workers: int,
+    scheduler: Scheduler,
+    figures: bool,
+    show: bool,
+    refresh: bool = True,
+    parent: str | None = None,
 ) -> None:
-    """Run the cells that have not finished."""
-    store, name, tasks = study.store, study.plan.name, waiting(study)
+    """Run the cells that are `waiting`, and list the new runs under `parent`."""
+    store, name, tasks = study.store, study.plan.name, waiting(study, refresh)
     store.experiment()
+    axes = telling_axes([point.labels for point in study.plan.design.points])
+    place = Place(name, str(store.root), store.server, figures, parent, axes, socket.gethostname())
     # Behind a tracking server, a cluster's workers keep their files where they were started.
-    own = scheduler and store.server and folder is None
-    place = Place(name, None if own else str(store.root), store.server, figures)
-    counts = {"total": len(study.distinct), "initial": len(study.distinct) - len(tasks)}
-    hidden = not (show and is_watched())
+    theirs = place._replace(folder=None) if scheduler and store.server and folder is None else place
     try:
         with (
             Signals() as signals,
-            tqdm(desc=name, unit="cell", leave=False, smoothing=0.05, disable=hidden, **counts) as bar,
-            contextlib.closing(_outcomes(tasks, place, workers, scheduler)) as outcomes,  # type: ignore[type-var]
+            Progress(name, len(study.distinct), len(study.distinct) - len(tasks), show) as progress,
+            contextlib.closing(_outcomes(tasks, theirs, workers, scheduler)) as outcomes,  # type: ignore[type-var]
         ):
             for task, failure in outcomes:
-                with signals.held():
-                    _settle(study, task, failure)
-                if show and (record := study.records[task.key]).failure:
-                    bar.write(f"failed at {task.place}: {record.failure}", sys.stderr)
-                bar.update()
+                with signals.held(), reaching(store):
+                    _settle(study, task, place, failure)
+                progress.count(task.place, study.records[task.key].failure)
     except (KeyboardInterrupt, OSError) as error:
         error.__notes__ = ["Run the sweep again to continue it."]
         raise
 
 
 def carry_out(
-    study: Study, folder: Folder, workers: int, scheduler: Scheduler, figures: bool, show: bool
+    study: Study,
+    folder: Folder,
+    workers: int,
+    scheduler: Scheduler,
+    figures: bool,
+    show: bool,
+    refresh: bool = False,
 ) -> None:
-    """Run the cells that have not finished, and log the sweep's tables and figures."""
-    run_cells(study, folder, workers, scheduler, figures, show)
-    log_summary(study)
+    """Run the cells that are `waiting`, and log the sweep's tables and figures."""
+    store = study.store
+    stored = [task for task in study.distinct if study.records[task.key].run_id]
+    with reaching(store):
+        summary = summary_run(study)
+        adopt(store, zip(stored, all_runs(store, stored), strict=True), summary.run_id)
+    try:
+        run_cells(study, folder, workers, scheduler, figures, show, refresh, summary.run_id)
+    except (KeyboardInterrupt, OSError, InputError) as error:
+        # An earlier summary stands. A new one would otherwise seem to be running still.
+        if summary.run.info.status == "RUNNING":
+            with contextlib.suppress(OutOfReach), reaching(store):
+                store.client.set_terminated(
+                    summary.run_id, "FAILED" if isinstance(error, Exception) else "KILLED"
+                )
+        raise
+    with reaching(store):
+        log_summary(study)
 
 
 def check_workers(workers: int | None, scheduler: Scheduler) -> None:
@@ -135,7 +185,13 @@ def load_sweep(
     >>> fl.load_sweep({"grid": {"model.width": [8, 16]}, "replicates": 3}).counts["pending"]
     6
     """
-    return opened(plan(source, profile, seed, replicates), store)
+    return _announced(opened(plan(source, profile, seed, replicates), store))
+
+
+def _announced(study: Study) -> Study:
+    if notice := outdated_notice(study, "refresh=True"):
+        warnings.warn(notice, stacklevel=3)
+    return study
 
 
 def sweep(
@@ -149,6 +205,7 @@ def sweep(
     scheduler: Scheduler = None,
     run_figures: bool = False,
     progress: bool = True,
+    refresh: bool = False,
 ) -> Study:
     """Run the cells of a sweep that have not finished: in this process, on new `workers`, or on a cluster.
 
@@ -172,7 +229,10 @@ def sweep(
     run_figures
         Draw each cell's own figures too.
     progress
-        Report to a terminal.
+        Report on standard error: with a bar on a terminal, and otherwise with an occasional line.
+    refresh
+        Also compute again, as new runs, the cells that a version of fl with other results made. Without it,
+        such cells are used, with a warning.
 
     Examples
     --------
@@ -182,6 +242,7 @@ def sweep(
     True
     """
     check_workers(workers, scheduler)
-    study = load_sweep(source, store=store, profile=profile, seed=seed, replicates=replicates)
-    carry_out(study, store, workers, scheduler, run_figures, progress)
-    return study
+    with interruptible():
+        study = opened(plan(source, profile, seed, replicates), store)
+        carry_out(study, store, workers, scheduler, run_figures, progress, refresh)
+    return _announced(study)

@@ -24,7 +24,7 @@ from fl.studies.reporting import summary
 
 ROOT = Path(__file__).parents[2]
 HOST = "127.0.0.1"
-CELLS = 12
+CELLS = 16
 FILE = f"""
 replicates = {CELLS}
 [base]
@@ -51,6 +51,13 @@ def listening(port):
         return probe.connect_ex((HOST, port)) == 0
 
 
+def kill(parent):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for process in (*parent.children(recursive=True), parent):
+            process.kill()
+    parent.wait()
+
+
 @pytest.fixture
 def start(tmp_path):
     """Python, in a new folder. Whatever is still running is killed afterwards."""
@@ -70,19 +77,19 @@ def start(tmp_path):
 
     yield call
     for parent in started:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            for process in (*parent.children(recursive=True), parent):
-                process.kill()
-        parent.wait()
+        kill(parent)
 
 
 @pytest.mark.slow
-def test_killing_a_worker_and_then_the_driver_loses_and_doubles_no_cell(start, store, tmp_path, monkeypatch):
+def test_killing_a_worker_the_driver_and_the_server_loses_and_doubles_no_cell(
+    start, store, tmp_path, monkeypatch
+):
     monkeypatch.setattr(summary, "_write_figures", lambda *_: [])
     file, port, address = tmp_path / "mine.toml", free_port(), f"tcp://{HOST}:{free_port()}"
     file.write_text(FILE)
     tracking = ["--backend-store-uri", f"sqlite:///{tmp_path / 'served.db'}", "--workers", 1]
-    start("server", "-m", "mlflow", "server", "--host", HOST, "--port", port, *tracking)
+    serve = ["-m", "mlflow", "server", "--host", HOST, "--port", port, "--allowed-hosts", f"{HOST}:{port}"]
+    server = start("server", *serve, *tracking)
     quiet = ["--no-dashboard", "--dashboard-address", f"{HOST}:0"]
     start("scheduler", "-m", "dask", "scheduler", "--host", address, *quiet)
     options = ["--host", HOST, "--nthreads", 1, "--no-nanny", *quiet]
@@ -91,6 +98,10 @@ def test_killing_a_worker_and_then_the_driver_loses_and_doubles_no_cell(start, s
     until(lambda: listening(port))
     with Client(address, timeout=120) as client:
         client.wait_for_workers(2, timeout=120)
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://localhost:{port}")
+    with pytest.raises(fl.InputError, match="--allowed-hosts"):
+        fl.load_sweep(file, store=tmp_path / "reader")
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://{HOST}:{port}")
     command = ["-c", "from fl.cli import main; main()", "sweep", file, "--scheduler", address, "--json"]
@@ -107,7 +118,22 @@ def test_killing_a_worker_and_then_the_driver_loses_and_doubles_no_cell(start, s
     seen = len(begun("b"))
     until(lambda: len(begun("b")) >= seen + 2 and unfinished("b"))
     driver.kill()
-    assert len(begun("a")) + len(begun("b")) < CELLS
+
+    def finished():
+        frame = fl.load_sweep(file, store=tmp_path / "reader").frame
+        return set(frame.query("status == 'finished'")["run_id"])
+
+    driver, seen = start("driver", *command, stderr=subprocess.PIPE, text=True), len(begun("b"))
+    until(lambda: len(begun("b")) >= seen + 2)
+    kept = finished()
+    until(lambda: unfinished("b"))
+    kill(server)
+    last_words = driver.communicate(timeout=240)[1].splitlines()[-1]
+    assert driver.returncode == 1 and 2 <= len(kept) < CELLS
+    assert f"server http://{HOST}:{port} does not answer" in last_words
+    assert last_words.endswith("Run the sweep again to continue it.")
+    start("server", *serve, *tracking)
+    until(lambda: listening(port))
 
     out, _ = (again := start("driver", *command, stdout=subprocess.PIPE)).communicate(timeout=240)
     outcome = json.loads(out)
@@ -116,7 +142,8 @@ def test_killing_a_worker_and_then_the_driver_loses_and_doubles_no_cell(start, s
     runs = list(Store(tmp_path / "reader").search())
     assert Counter(run.info.status for run in runs) == {"FINISHED": CELLS}
     frame = fl.load_sweep(file, store=tmp_path / "reader").frame
-    assert orphan in frame["run_id"].tolist()
+    assert {orphan, *kept} <= set(frame["run_id"])
+    assert {run.data.tags["mlflow.parentRunId"] for run in runs} == {outcome["run_id"]}
     same = [
         name for name in undisturbed if name not in ("run_id", "seconds") and not name.startswith("cost/")
     ]
@@ -157,4 +184,4 @@ def test_a_cell_that_kills_every_worker_fails_alone_even_with_one_worker(monkeyp
     with connected(None, 1) as client:
         ended = dict(cluster.dispatch(client, [*map(Named, ("first", "deadly", "last"))], None))
     assert (ended["first"], ended["last"]) == (None, None)
-    assert "killed each worker" in ended["deadly"]
+    assert "each worker that tried it died" in ended["deadly"]

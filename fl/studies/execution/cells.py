@@ -1,8 +1,10 @@
-"""One cell as an MLflow run: finding it, running it, and recording why it failed."""
+"""One cell as an MLflow run: running it, and recording why it failed."""
 
 import contextlib
-import re
-from collections.abc import Iterator, Sequence
+import hashlib
+import socket
+from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -12,21 +14,26 @@ from threadpoolctl import threadpool_limits
 from fl.backend import cache_compilation
 from fl.config.files import settings_of
 from fl.config.user_code import explained
+from fl.data.table.options import BUNDLED
 from fl.errors import InputError
 from fl.runs import artifacts
-from fl.runs.request import HASH, Request
-from fl.runs.store import KIND, LONGEST_NAME, Run, Store  # Through fl.runs, which turns telemetry off.
+from fl.runs.request import HASH
+from fl.runs.store import MlflowException, Run, Store  # Through fl.runs, which turns telemetry off.
 from fl.runs.tracker import FAILURE, Tracker
 from fl.runs.training import run_in_sweep
-from fl.runs.watcher import TRACE
-from fl.studies.analysis.results import Record
+from fl.studies.execution.cluster import OutOfReach
+from fl.studies.execution.listing import DESCRIPTION, cell_description, cell_name, cell_tags
+from fl.studies.execution.lookup import UpToDate, is_fit, record_of, runs_of
 from fl.studies.execution.tasks import Task
 from fl.studies.measures.kinds import measure
 from fl.studies.planning.design import label
 
+__all__ = ["Place", "changed_file", "reaching", "record_failure", "record_of", "run_cell", "runs_of"]
+
 MOST_SHAPES = 16
 """A worker that has compiled this many shapes forgets them, so that its memory stays bounded."""
 _shapes: set = set()
+USE_A_SERVER = "start a tracking server, and set MLFLOW_TRACKING_URI to its address"
 
 
 class Place(NamedTuple):
@@ -36,90 +43,102 @@ class Place(NamedTuple):
     folder: str | None
     server: str | None
     figures: bool = False
+    parent: str | None = None
+    """The id of the run that new cells are listed under."""
+    axes: tuple[str, ...] = ()
+    """Those whose labels go into a cell's name."""
+    host: str | None = None
+    """The machine on which the sweep was started."""
 
-    def store(self) -> Store:
-        return Store(self.folder, self.server)
-
-
-def runs_of(store: Store, tasks: Sequence[Task]) -> Iterator[Run | None]:
-    """For each task, the run that has got furthest."""
-    for task, runs in zip(tasks, store.tagged(HASH, [task.key for task in tasks]), strict=True):
-        fits = (
-            run for run in runs if not (task.files and _is_fit(run)) or Request.of(run).files == task.files
-        )
-        yield max(fits, key=lambda run: (run.info.status == "FINISHED", _is_fit(run)), default=None)
-
-
-def _is_fit(run: Run) -> bool:
-    return run.data.tags[KIND] == "train"
-
-
-def record_of(run: Run | None) -> Record:
-    if run is None:
-        return Record()
-    info, tags = run.info, run.data.tags
-    if info.status == "FAILED":
-        return Record("failed", info.run_id, failure=tags.get(FAILURE, "unknown"))
-    if info.status != "FINISHED":
-        return Record("pending", info.run_id)
-    metrics = {name: value for name, value in run.data.metrics.items() if not name.startswith(TRACE)}
-    seconds = (info.end_time - info.start_time) / 1000
-    # A run that was resumed may have lain idle for days.
-    seconds = min(seconds, metrics.get("cost/wall_seconds", seconds) + 10)
-    return Record("finished", info.run_id, tags.get("converged") != "false", seconds, None, metrics)
+    def store(self, task: Task) -> Store:
+        """The store as this cell sees it, if this machine may write to it."""
+        store, here = UpToDate(self.folder, self.server, task), socket.gethostname()
+        if self.host not in (None, here) and (self.server or "sqlite:").startswith("sqlite:"):
+            raise OutOfReach(
+                f"a worker on {here} would write to the SQLite file of {self.host}, and a file that several "
+                f"machines write can be corrupted; {USE_A_SERVER}"
+            )
+        if not store.exists:
+            raise OutOfReach(f"a worker cannot see {store.database}; {USE_A_SERVER}")
+        return store
 
 
-def _name(task: Task, sweep: str) -> str:
-    words = [
-        sweep,
-        *(str(value).rpartition(".py:")[2] for value in task.labels.values() if value is not None),
-        f"s{task.config.seed}",
-    ]
-    return f"{re.sub(r'[^A-Za-z0-9.]+', '-', ' '.join(words))[: LONGEST_NAME - 10]}-{task.key[:6]}"
+@contextlib.contextmanager
+def reaching(store: Store) -> Iterator[None]:
+    """For a block in which only the store can fail."""
+    try:
+        yield
+    except (InputError, MlflowException) as error:
+        cause = error if isinstance(error, MlflowException) else error.__cause__
+        if not (store.server and isinstance(cause, MlflowException)):
+            raise
+        raise OutOfReach(_trouble_with(store, cause)) from error
 
 
-def _tags(task: Task, sweep: str) -> dict[str, str]:
-    named = {axis: value for axis, value in task.labels.items() if "." not in axis and value is not None}
-    return {"sweep": sweep} | {f"sweep.{axis}": str(value) for axis, value in named.items()}
+def _trouble_with(store: Store, error: MlflowException) -> str:
+    text, here = str(error), socket.gethostname()
+    if "Invalid Host header" in text:
+        return f"the tracking server {store} refuses that name; start it with the name in --allowed-hosts"
+    if "Max retries exceeded" in text or "timeout exception" in text:
+        return f"the tracking server {store} does not answer {here}; check that it is running"
+    return f"cannot use the store {store} from {here}: {text.splitlines()[0]}"
 
 
-def _plain_run(store: Store, task: Task, sweep: str, run: Run | None) -> Tracker:
+def changed_file(task: Task) -> str | None:
+    """A message, if a data file no longer has the contents for which the cell was planned."""
+    for option, digest in task.files.items():
+        path = getattr(task.config.data, option)
+        if path and not path.startswith(BUNDLED):
+            # The fit itself explains a file that cannot be read.
+            with contextlib.suppress(OSError), Path(path).open("rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != digest:
+                    return (
+                        f"{path} has changed since the sweep began; restore it, or run the sweep again to "
+                        "fit every cell to its new contents"
+                    )
+    return None
+
+
+def _run_of(store: Store, task: Task) -> Run | None:
+    (found,) = runs_of(store, [task])
+    return found.run if found else None
+
+
+def _plain_run(store: Store, task: Task, place: Place, run: Run | None) -> Tracker:
     """For a cell that is no fit, or a fit that could not begin."""
     if run is not None:
         return Tracker(store, run)
-    tracker = store.start("cell", _name(task, sweep), _tags(task, sweep) | {HASH: task.key})
+    tags = cell_tags(task, place.sweep, place.parent) | {HASH: task.key}
+    tracker = store.start("cell", cell_name(task, place.sweep, place.axes), tags)
     settings = settings_of(task.config) | task.options.settings()
     tracker.log(params={name: label(value) for name, value in settings.items() if value is not None})
     return tracker
 
 
-def record_failure(store: Store, task: Task, sweep: str, cause: str) -> None:
-    tracker = _plain_run(store, task, sweep, *runs_of(store, [task]))
+def record_failure(task: Task, place: Place, cause: str) -> None:
+    store = place.store(task)
+    tracker = _plain_run(store, task, place, _run_of(store, task))
     if tracker.run.info.status != "FINISHED":
         with contextlib.suppress(InputError), tracker.exclusive():  # Another process may be running it.
             tracker.log(tags={FAILURE: cause})
+            if not is_fit(tracker.run):
+                tracker.log(tags={DESCRIPTION: cell_description(task, tracker.run, place.parent, cause)})
             store.client.set_terminated(tracker.run_id, "FAILED")
 
 
 def _compute(store: Store, task: Task, place: Place, run: Run | None) -> None:
-    if task.refusal:
-        raise InputError(task.refusal)
+    if refusal := task.refusal or changed_file(task):
+        raise InputError(refusal)
     if task.options.kind == "fit":
-        if run is not None and not _is_fit(run):
+        if run is not None and not is_fit(run):
             store.client.delete_run(run.info.run_id)
-        begun = run if run is not None and _is_fit(run) else None
-        run_in_sweep(
-            store,
-            task.config,
-            begun,
-            _name(task, place.sweep),
-            _tags(task, place.sweep),
-            place.figures,
-            task.code,
-        )
+        begun = run if run is not None and is_fit(run) else None
+        name, tags = cell_name(task, place.sweep, place.axes), cell_tags(task, place.sweep, place.parent)
+        run_in_sweep(store, task.config, begun, name, tags, place.figures, task.code)
         return
-    tracker = _plain_run(store, task, place.sweep, run)
+    tracker = _plain_run(store, task, place, run)
     with tracker.running(), explained(), threadpool_limits(1):
+        tracker.log(tags={DESCRIPTION: cell_description(task, tracker.run, place.parent)})
         artifacts.write_config(tracker.artifacts, task.config)
         metrics, converged = measure(task.config, task.options, task.code)
         tracker.log(metrics=metrics, tags={"converged": str(converged).lower()})
@@ -127,21 +146,19 @@ def _compute(store: Store, task: Task, place: Place, run: Run | None) -> None:
 
 def run_cell(task: Task, place: Place) -> str | None:
     """Finish the cell, from wherever it has got to. Returns why it failed, if it did."""
-    store = place.store()
-    if not store.exists:
-        return f"the worker cannot see {store.database}; workers on other machines need MLFLOW_TRACKING_URI"
+    store = place.store(task)
     cache_compilation()
     if task.shape not in _shapes and len(_shapes) >= MOST_SHAPES:
         _shapes.clear()
         jax.clear_caches()
     _shapes.add(task.shape)
-    with FileLock(store.runs / "locks" / task.key):
-        (run,) = runs_of(store, [task])
+    with FileLock(store.runs / "locks" / task.key), reaching(store):
+        run = _run_of(store, task)
         try:
             if run is None or run.info.status != "FINISHED":
                 _compute(store, task, place, run)
         except Exception as error:
             cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-            record_failure(store, task, place.sweep, cause)
+            record_failure(task, place, cause)
             return cause
     return None

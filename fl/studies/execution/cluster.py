@@ -3,6 +3,8 @@
 import contextlib
 import logging
 import os
+import signal
+import threading
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
@@ -10,10 +12,11 @@ from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any
 
 import psutil
-from distributed import Client, Future, LocalCluster, Lock, Worker, WorkerPlugin, wait
+from distributed import Client, Future, KilledWorker, LocalCluster, Lock, Worker, WorkerPlugin, wait
 from distributed.deploy import Cluster
 
 from fl.errors import InputError
+from fl.studies.execution.workers import Workers
 
 if TYPE_CHECKING:
     from fl.studies.execution.cells import Place
@@ -23,6 +26,10 @@ HOST = "127.0.0.1"
 CONNECT_SECONDS, POLL_SECONDS = 10, 1
 MOST_DEATHS = 3
 Scheduler = str | Cluster | None
+
+
+class OutOfReach(OSError):
+    """The store cannot be used from here. That is no fault of a cell, so the whole sweep stops."""
 
 
 class _OwnCores(WorkerPlugin):
@@ -36,6 +43,18 @@ class _OwnCores(WorkerPlugin):
         for thread in psutil.Process().threads():
             with contextlib.suppress(ProcessLookupError):
                 os.sched_setaffinity(thread.id, own)
+
+
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """Undo dask-jobqueue's handler of Ctrl-C, which would end the program as though it had succeeded."""
+    handler: Any = signal.getsignal(signal.SIGINT)
+    is_theirs = str(getattr(handler, "__module__", "")).startswith("dask_jobqueue")
+    with contextlib.ExitStack() as stack:
+        if is_theirs and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGINT, handler)
+        yield
 
 
 @contextlib.contextmanager
@@ -92,42 +111,61 @@ class Queue:
 
 
 def _failure(future: Future) -> str | None:
-    try:
+    """Of a future that has ended. A `TimeoutError` means that its worker has not handed the answer over."""
+    if future.status != "error":
         return future.result(timeout=CONNECT_SECONDS)
-    except (TimeoutError, CancelledError):
-        raise
-    except Exception as error:
-        return f"{type(error).__name__}: {error}"
+    error = future.exception(timeout=CONNECT_SECONDS)
+    if isinstance(error, OutOfReach):
+        raise error
+    return f"{type(error).__name__}: {error}"
+
+
+def _is_lost(future: Future) -> bool:
+    return future.cancelled() or (future.status == "error" and isinstance(future.exception(), KilledWorker))
 
 
 def dispatch(client: Client, tasks: Sequence["Task"], place: "Place") -> Iterator[tuple["Task", str | None]]:
-    """Each task as it ends, with why it failed if it did. Workers may come and go meanwhile.
+    """Each task as it ends, with why it failed if it did. Workers may come, pause and go meanwhile.
 
-    A dead worker's task is requeued here. Dask would leave it waiting for ever if that was the last worker.
+    A task is tied to its worker, so it is taken back here if that one dies or will not start it.
     """
     queue, running, deaths = Queue(tasks), dict[Future, tuple[str, "Task"]](), Counter[str]()
+    workers = Workers(client)
     while queue.shapes or running:
-        if client.status != "running":
-            raise OSError("the connection to the scheduler was lost")
-        workers = client.nthreads()
+        workers.look()
         for future, (worker, task) in list(running.items()):
-            if worker not in workers or future.cancelled():
+            died = worker not in workers.present or _is_lost(future)
+            if died or (workers.is_stalled(worker) and not future.done()):
                 running.pop(future)
                 future.cancel()
-                deaths[task.key] += 1
+                deaths[task.key] += died
                 if deaths[task.key] < MOST_DEATHS:
                     queue.shapes[task.shape].appendleft(task)
                 else:
-                    yield task, "it killed each worker that tried it, perhaps by running out of memory"
+                    yield task, "each worker that tried it died, perhaps by running out of memory or time"
         load = Counter(worker for worker, _ in running.values())
-        for worker in (Counter(workers) - load).elements():
+        if queue.shapes:
+            workers.restart_paused(but=load)
+        for worker in (workers.threads() - load).elements():
             if queue.shapes:
                 task = queue.take(worker)
                 running[client.submit(_on_a_worker, task, place, workers=[worker], pure=False)] = worker, task
-        if not running:
+        if running:
+            workers.note_busy()
+            for future, failure in _ended(client, list(running)).items():
+                worker, task = running.pop(future)
+                workers.proven.add(worker)
+                yield task, failure
+        elif queue.shapes:
+            workers.note_idle()
             time.sleep(POLL_SECONDS)
-            continue
-        with client.as_current(), contextlib.suppress(TimeoutError, CancelledError):
-            for future in wait(list(running), timeout=POLL_SECONDS, return_when="FIRST_COMPLETED").done:
-                failure = _failure(future)
-                yield running.pop(future)[1], failure
+
+
+def _ended(client: Client, futures: list[Future]) -> dict[Future, str | None]:
+    """Those that end within a short wait, with their failures."""
+    ended = {}
+    with client.as_current(), contextlib.suppress(TimeoutError, CancelledError):
+        for future in wait(futures, timeout=POLL_SECONDS, return_when="FIRST_COMPLETED").done:
+            if not _is_lost(future):
+                ended[future] = _failure(future)
+    return ended

@@ -5,6 +5,7 @@ import json
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from statistics import median
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ import jax
 import numpy as np
 
 from fl.backend import cache_compilation
-from fl.config import Config, resolve_model
+from fl.config import Config, InferenceConfig, resolve_model
 from fl.config.adapters.data import dataset_of, source_of
 from fl.config.adapters.method import flags_of, method_of
 from fl.config.adapters.model import resolved_model
@@ -20,11 +21,13 @@ from fl.config.files import settings_of
 from fl.config.sources import refuse_reentry
 from fl.config.user_code import Code, explained, identity
 from fl.errors import InputError
-from fl.inference import Problem
+from fl.inference import Method, Problem
 from fl.memory import require_memory
 from fl.models.spec import built
 from fl.runs.user_metrics import metric_functions
+from fl.studies.execution.changes import Subject, changes_to
 from fl.studies.execution.estimate import rough_seconds
+from fl.studies.execution.unused import plain_inference, plain_model
 from fl.studies.planning.design import Design, Point, described
 from fl.studies.planning.spec import CellOptions, Table
 
@@ -45,6 +48,10 @@ class Task(NamedTuple):
     """Equal for cells that share their compiled programs."""
     code: Code | None = None
     """The user's source as it was when the sweep began, which travels with the cell to any worker."""
+    aliases: tuple[str, ...] = ()
+    """The hashes that it has with the sweep's values of options that it does not use, as a run may have."""
+    changes: dict[str, int] = {}  # noqa: RUF012
+    """The changes to fl that have altered its results, each with its version."""
 
     @property
     def place(self) -> str:
@@ -52,7 +59,7 @@ class Task(NamedTuple):
 
 
 @explained()
-def _fit(config: Config, code: Code) -> tuple[Config, dict[str, str | None], float]:
+def _fit(config: Config, code: Code) -> tuple[Config, dict[str, str | None], Method]:
     """Resolved as a run would resolve it. A teacher's random rows matter only by their shape."""
     data, files = config.data, {}
     if data.file is not None or data.teacher == "torus":
@@ -67,23 +74,46 @@ def _fit(config: Config, code: Code) -> tuple[Config, dict[str, str | None], flo
     problem = Problem(model, *jax.device_put((x, y, x[:1])))
     method = method_of(config.inference, problem, config.stream("sampler"), code)
     metric_functions(config, code)
-    return replace(config, model=flags, inference=flags_of(method)), files, rough_seconds(method)
+    return replace(config, model=flags, inference=flags_of(method)), files, method
 
 
-def _resolved(point: Point, sources: Code) -> Task:
-    config = replace(point.config, model=resolve_model(point.config))
-    code = sources.named_by(config)
-    task = Task(config, point.options, point.labels, {}, 2.0, code=code)
+def _examined(task: Task, code: Code) -> tuple[Task, Config]:
+    """The task with all that its model and method tell, and its config with unused options left as given."""
+    config, kind = task.config, task.options.kind
+    if config.metrics and kind != "fit":
+        raise InputError(f"a {kind} cell has no single result, so it takes no metrics")
+    if kind == "prior":
+        with explained():
+            model = built(resolved_model(config, code)[1], config.data.dim, config.stream("features"))
+        plain = replace(config, model=plain_model(config.model), inference=InferenceConfig())
+        return task._replace(config=plain, changes=changes_to(Subject(config, model, None))), config
+    if kind not in ("fit", "crossed"):
+        return task, config
+    fitted, files, method = _fit(config, code)
+    if kind == "fit":
+        config, task = fitted, task._replace(files=files, seconds=rough_seconds(method))
+    elif fitted.inference.method != "exact":
+        task = task._replace(seconds=rough_seconds(method) * (task.options.seeds or 0) ** 2)
+    plain = replace(
+        config, model=plain_model(config.model), inference=plain_inference(config.inference, method)
+    )
+    changes = changes_to(Subject(config, method.problem.model, method))
+    return task._replace(config=plain, changes=changes), config
+
+
+def _key(task: Task, config: Config) -> str:
+    key = identity(config, task.code.digests(config) if task.code and task.code.named else {})
+    if task.options.kind == "fit":
+        return key
+    return hashlib.sha256(json.dumps([key, vars(task.options)], sort_keys=True).encode()).hexdigest()
+
+
+def _replicates(point: Point, seeds: Sequence[int], sources: Code) -> list[Task]:
+    given = replace(point.config, model=resolve_model(point.config))
+    code = sources.named_by(given)
+    task = Task(given, point.options, point.labels, {}, 2.0, code=code)
     try:
-        if config.metrics and point.options.kind != "fit":
-            raise InputError(f"a {point.options.kind} cell has no single result, so it takes no metrics")
-        if point.options.kind == "fit":
-            config, files, seconds = _fit(config, code)
-            task = task._replace(config=config, files=files, seconds=seconds)
-        elif point.options.kind == "crossed":
-            fitted, _, seconds = _fit(config, code)
-            if fitted.inference.method != "exact":
-                task = task._replace(seconds=seconds * (point.options.seeds or 0) ** 2)
+        task, given = _examined(task, code)
     except InputError as error:
         task = task._replace(refusal=str(error))
     fixed = (
@@ -91,24 +121,33 @@ def _resolved(point: Point, sources: Code) -> Task:
         for name, value in settings_of(task.config).items()
         if not isinstance(value, float) and not name.startswith("seed")
     )
-    return task._replace(shape=(point.options, *fixed))
+    task, tasks = task._replace(shape=(point.options, *fixed)), []
+    for seed in seeds:
+        config = replace(task.config, seed=seed)
+        aliases = () if given == task.config else (_key(task, replace(given, seed=seed)),)
+        tasks.append(task._replace(config=config, key=_key(task, config), aliases=aliases))
+    return tasks
 
 
-def _seeded(task: Task, seed: int) -> Task:
-    config = replace(task.config, seed=seed)
-    key = identity(config, task.code.digests(config) if task.code and task.code.named else {})
-    if task.options.kind != "fit":
-        key = hashlib.sha256(json.dumps([key, vars(task.options)], sort_keys=True).encode()).hexdigest()
-    return task._replace(config=config, key=key)
+def _merged(equals: list[Task]) -> Task:
+    """The one task for points that are the same cell. It has no value of an option on which they differ."""
+    first = equals[0]
+    aliases = tuple(dict.fromkeys(key for task in equals for key in task.aliases))
+    varied = (axis for axis, value in first.labels.items() if any(t.labels[axis] != value for t in equals))
+    labels = first.labels | dict.fromkeys(axis for axis in varied if "." in axis)
+    return first._replace(aliases=aliases, labels=labels)
 
 
 def tasks_of(design: Design) -> list[list[Task]]:
     """By point, and then by seed."""
     refuse_reentry()
     cache_compilation()
-    sources = Code(may_import=True)
-    tasks = (_resolved(point, sources) for point in design.points)
-    return [[_seeded(task, seed) for seed in design.seeds] for task in tasks]
+    sources, equals = Code(may_import=True), defaultdict(list)
+    rows = [_replicates(point, design.seeds, sources) for point in design.points]
+    for task in chain.from_iterable(rows):
+        equals[task.key].append(task)
+    merged = {key: _merged(tasks) for key, tasks in equals.items()}
+    return [[merged[task.key] for task in row] for row in rows]
 
 
 def seconds_left(waiting: Sequence[Task], finished: Iterable[tuple[Task, float]], workers: int) -> float:

@@ -1,0 +1,71 @@
+"""The runs that a store holds of a cell, and which of them stands for it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import NamedTuple
+
+from fl.runs.request import HASH, Request
+from fl.runs.store import KIND, Run, Store
+from fl.runs.tracker import FAILURE
+from fl.runs.watcher import TRACE
+from fl.studies.analysis.results import Record
+from fl.studies.execution.changes import why_outdated
+from fl.studies.execution.tasks import Task
+
+
+class Found(NamedTuple):
+    run: Run
+    outdated: str | None
+    """Why this version of fl may give other results."""
+
+
+class UpToDate(Store):
+    """A store without the runs that are outdated for a cell, so that it takes up no checkpoint of theirs."""
+
+    def __init__(self, folder: str | None, server: str | None, task: Task) -> None:
+        super().__init__(folder, server)
+        self.changes = task.changes
+
+    def tagged(self, tag: str, hashes: Iterable[str]) -> Iterator[list[Run]]:
+        for runs in super().tagged(tag, hashes):
+            yield [run for run in runs if not why_outdated(run.data.tags, self.changes)]
+
+
+def is_fit(run: Run) -> bool:
+    return run.data.tags[KIND] == "train"
+
+
+def all_runs(store: Store, tasks: Sequence[Task]) -> Iterator[list[Run]]:
+    """For each task, the runs of its config on the present contents of its data files."""
+    found = store.tagged(HASH, [key for task in tasks for key in (task.key, *task.aliases)])
+    for task in tasks:
+        runs = chain.from_iterable(islice(found, 1 + len(task.aliases)))
+        yield [run for run in runs if not (task.files and is_fit(run)) or Request.of(run).files == task.files]
+
+
+def _furthest(found: Found) -> tuple[bool, ...]:
+    return found.run.info.status == "FINISHED", not found.outdated, is_fit(found.run)
+
+
+def runs_of(store: Store, tasks: Sequence[Task]) -> Iterator[Found | None]:
+    """For each task, the run that has got furthest."""
+    for task, runs in zip(tasks, all_runs(store, tasks), strict=True):
+        found = (Found(run, why_outdated(run.data.tags, task.changes)) for run in runs)
+        yield max(found, key=_furthest, default=None)
+
+
+def record_of(found: Found | None) -> Record:
+    if found is None:
+        return Record()
+    run = found.run
+    info, tags = run.info, run.data.tags
+    if info.status == "FAILED":
+        return Record("failed", info.run_id, failure=tags.get(FAILURE, "unknown"))
+    if info.status != "FINISHED":
+        return Record("pending", info.run_id)
+    metrics = {name: value for name, value in run.data.metrics.items() if not name.startswith(TRACE)}
+    seconds = (info.end_time - info.start_time) / 1000
+    # A run that was resumed may have lain idle for days.
+    seconds = min(seconds, metrics.get("cost/wall_seconds", seconds) + 10)
+    converged = tags.get("converged") != "false"
+    return Record("finished", info.run_id, converged, seconds, None, metrics, found.outdated)
