@@ -14,11 +14,12 @@ from fl.runs.signals import Signals
 from fl.runs.store import Folder, Store
 from fl.studies.analysis.results import Record
 from fl.studies.execution.cells import Place, changed_file, reaching, record_failure, run_cell
-from fl.studies.execution.cluster import OutOfReach, Queue, Scheduler, connected, dispatch, interruptible
+from fl.studies.execution.cluster import Queue, Scheduler, connected, dispatch, interruptible
 from fl.studies.execution.listing import adopt, telling_axes
 from fl.studies.execution.lookup import all_runs, record_of, runs_of
 from fl.studies.execution.progress import Progress
 from fl.studies.execution.tasks import Task, seconds_left, tasks_of
+from fl.studies.execution.workers import OutOfReach
 from fl.studies.planning.files import Source
 from fl.studies.planning.plan import Plan, plan
 from fl.studies.planning.spec import FULL
@@ -42,7 +43,7 @@ def opened(planned: Plan, store: Folder) -> Study:
         with reaching(study.store):
             study.refresh(study.distinct)
     except OutOfReach as error:
-        raise InputError(f"{error}, and that MLFLOW_TRACKING_URI is right") from error
+        raise InputError(str(error)) from error
     return study
 
 

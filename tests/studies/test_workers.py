@@ -12,7 +12,8 @@ from distributed import Client, LocalCluster, get_worker
 from distributed.core import Status
 
 from fl.studies.execution import cluster, workers
-from fl.studies.execution.cluster import HOST, OutOfReach, dispatch, interruptible
+from fl.studies.execution.cluster import HOST, dispatch, interruptible
+from fl.studies.execution.workers import OutOfReach
 
 LOOPBACK = {
     "protocol": "tcp",

@@ -21,10 +21,10 @@ from fl.runs.request import HASH
 from fl.runs.store import MlflowException, Run, Store  # Through fl.runs, which turns telemetry off.
 from fl.runs.tracker import FAILURE, Tracker
 from fl.runs.training import run_in_sweep
-from fl.studies.execution.cluster import OutOfReach
 from fl.studies.execution.listing import DESCRIPTION, cell_description, cell_name, cell_tags
 from fl.studies.execution.lookup import UpToDate, is_fit, record_of, runs_of
 from fl.studies.execution.tasks import Task
+from fl.studies.execution.workers import OutOfReach
 from fl.studies.measures.kinds import measure
 from fl.studies.planning.design import label
 
@@ -80,8 +80,8 @@ def _trouble_with(store: Store, error: MlflowException) -> str:
     if "Invalid Host header" in text:
         return f"the tracking server {store} refuses that name; start it with the name in --allowed-hosts"
     if "Max retries exceeded" in text or "timeout exception" in text:
-        return f"the tracking server {store} does not answer {here}; check that it is running"
-    return f"cannot use the store {store} from {here}: {text.splitlines()[0]}"
+        return f"the tracking server {store} does not answer {here}; check the server and MLFLOW_TRACKING_URI"
+    return f"cannot use the store {store} from {here}: {store.complaint(error)}"
 
 
 def changed_file(task: Task) -> str | None:

@@ -16,7 +16,7 @@ from distributed import Client, Future, KilledWorker, LocalCluster, Lock, Worker
 from distributed.deploy import Cluster
 
 from fl.errors import InputError
-from fl.studies.execution.workers import Workers
+from fl.studies.execution.workers import OutOfReach, Workers
 
 if TYPE_CHECKING:
     from fl.studies.execution.cells import Place
@@ -26,10 +26,6 @@ HOST = "127.0.0.1"
 CONNECT_SECONDS, POLL_SECONDS = 10, 1
 MOST_DEATHS = 3
 Scheduler = str | Cluster | None
-
-
-class OutOfReach(OSError):
-    """The store cannot be used from here. That is no fault of a cell, so the whole sweep stops."""
 
 
 class _OwnCores(WorkerPlugin):

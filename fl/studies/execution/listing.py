@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
+from fl.runs.links import run_link
 from fl.runs.store import LONGEST_NAME, Run, Store, fresh_name
 from fl.studies.execution.tasks import Task
 from fl.studies.planning.spec import Table
@@ -50,9 +51,7 @@ def cell_description(task: Task, run: Run, parent: str | None, failure: str | No
     """Markdown, for a cell that is no fit, or for a fit that could not begin."""
     sweep = "the sweep " + _code(run.data.tags.get(SWEEP, SWEEP))
     if parent:
-        sweep = (
-            f"[{sweep}](#/experiments/{run.info.experiment_id}/runs/{parent}?workflowType=machine_learning)"
-        )
+        sweep = f"[{sweep}]({run_link(run.info.experiment_id, parent)})"
     lines = [f"A cell of {sweep}, at {_code(task.place)}."]
     if failure:
         lines.append(f"**It failed:** {_code(failure)}")

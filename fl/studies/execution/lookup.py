@@ -37,7 +37,7 @@ def is_fit(run: Run) -> bool:
 
 def all_runs(store: Store, tasks: Sequence[Task]) -> Iterator[list[Run]]:
     """For each task, the runs of its config on the present contents of its data files."""
-    found = store.tagged(HASH, [key for task in tasks for key in (task.key, *task.aliases)])
+    found = store.tagged(HASH, [key for task in tasks for key in (*task.aliases, task.key)])
     for task in tasks:
         runs = chain.from_iterable(islice(found, 1 + len(task.aliases)))
         yield [run for run in runs if not (task.files and is_fit(run)) or Request.of(run).files == task.files]

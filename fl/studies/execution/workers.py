@@ -17,6 +17,10 @@ PATIENCE_SECONDS = 300
 """How long a sweep waits when no worker can run a cell and none is expected."""
 
 
+class OutOfReach(OSError):
+    """A worker, or the sweep itself, cannot use the store. That is no fault of a cell, so the sweep stops."""
+
+
 class Workers:
     """A cluster's workers, as of the last `look`.
 
