@@ -8,11 +8,17 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from fl.cli.parsing import Folder, parse
 from fl.errors import InputError
-from fl.runs.links import DEFAULT_PORT, HOST, remember_port
+from fl.runs.links import DEFAULT_PORT, HOST, remember_port, served_address
 from fl.runs.signals import Signals
+
+if TYPE_CHECKING:
+    from fl.runs.store import Store
+
+FIRST_RUNS = 25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,11 +38,12 @@ def main(args: list[str]) -> None:
 
     store = Store(options.store)
     if store.server and store.server.startswith("http"):
-        print(f"MLFLOW_TRACKING_URI names a server. Its runs are at {_link(str(store), store.experiment())}")
+        _announce(store, served_address(store), "MLFLOW_TRACKING_URI names a server. Its runs are at {}")
         return
     if not store.root.is_dir():
         raise InputError(f"--store {options.store}: there is no such folder")
-    port, experiment = _free_port(options.port), store.experiment()
+    port = _free_port(options.port)
+    store.experiment()
     # MLflow's defaults of four workers and a job runner take several times as long to start.
     command = ["server", "--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     command += ["--backend-store-uri", store.server or uri_of(store.database)]
@@ -55,7 +62,7 @@ def main(args: list[str]) -> None:
             if server.poll() is None:
                 with contextlib.suppress(OSError):  # A read-only store can still be browsed.
                     remember_port(store, port)
-                print(f"Runs: {_link(f'http://{HOST}:{port}', experiment)}\nCtrl-C stops it.", flush=True)
+                _announce(store, f"http://{HOST}:{port}", "Runs: {}\nCtrl-C stops it.")
             if server.wait():
                 log.seek(0)
                 raise SystemExit(f"MLflow's server failed:\n{log.read()[-2000:]}")
@@ -66,9 +73,20 @@ def main(args: list[str]) -> None:
             server.wait()
 
 
-def _link(address: str, experiment: str) -> str:
-    """Without the query, MLflow opens its view for language models."""
-    return f"{address.rstrip('/')}/#/experiments/{experiment}/runs?workflowType=machine_learning"
+def _announce(store: "Store", address: str, line: str) -> None:
+    """Print the link once the first page of runs is described. The others are described behind it."""
+    from tqdm import tqdm
+
+    from fl.runs.backfill import backfill, undescribed
+
+    def describe(runs: list) -> None:
+        for run in tqdm(runs, "Describing earlier runs", leave=False, disable=None if runs else True):
+            backfill(store, run)
+
+    link, earlier = store.table_link(), undescribed(store)
+    describe(earlier[:FIRST_RUNS])
+    print(line.format(f"{address}/{link}"), flush=True)
+    describe(earlier[FIRST_RUNS:])
 
 
 def _free_port(port: int) -> int:

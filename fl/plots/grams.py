@@ -1,17 +1,23 @@
 """Gram matrices as images, on shared colour scales."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colorbar import Colorbar
+from matplotlib.colors import Colormap, FuncNorm, ListedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fl.data.dataset import Dataset
 from fl.metrics import Evaluation
-from fl.plots.style import PRIOR_REACH, SMALL, label, panels, plain
+from fl.plots.style import NORMAL, PRIOR_REACH, SMALL, label, panels, plain
+
+STOPS = {-1.0: 0.0, 0.0: 0.16, 1.0: 0.7, 2.0: 0.78, 10.0: 0.88, 100.0: 0.96, 1000.0: 1.0}
+"""Covariances, in units of the data's variance, and their places on the colour bar of `Scale.of_data`."""
 
 
 def _reach(matrices: list[np.ndarray]) -> float:
@@ -20,7 +26,7 @@ def _reach(matrices: list[np.ndarray]) -> float:
 
 class Scale(NamedTuple):
     norm: Normalize
-    cmap: str
+    cmap: str | Colormap
     clipped: bool
 
     @classmethod
@@ -35,11 +41,31 @@ class Scale(NamedTuple):
             cls(Normalize(-reach, reach), "RdBu_r", _reach(differences) > limit),
         ]
 
-    def bar(self, figure: Figure, beside: Axes) -> None:
+    @classmethod
+    def of_data(cls, variance: float, gram: np.ndarray) -> "Scale":
+        """A scale that runs can share without knowing of each other, since it depends on `variance` alone.
+
+        Up to that variance it is linear. A learned kernel can be far larger, and then runs through the reds.
+        """
+        values, places = variance * np.array([*STOPS]), np.array([*STOPS.values()])
+        there, back = partial(np.interp, xp=values, fp=places), partial(np.interp, xp=places, fp=values)
+        counts = np.diff(np.round(500 * np.array([0, STOPS[0], STOPS[1], 1])).astype(int))
+        ranges = {"Purples": (0.1, 1), "viridis": (0, 1), "YlOrRd": (0.3, 1)}
+        parts = (
+            colormaps[name](np.linspace(*ends, n))
+            for (name, ends), n in zip(ranges.items(), counts, strict=True)
+        )
+        clipped = bool(gram.min() < values[0] or gram.max() > values[-1])
+        return cls(
+            FuncNorm((there, back), values[0], values[-1]), ListedColormap(np.vstack([*parts])), clipped
+        )
+
+    def bar(self, figure: Figure, beside: Axes) -> Colorbar:
         colours, place = ScalarMappable(self.norm, self.cmap), beside.inset_axes((1.05, 0, 0.05, 1))
         bar = figure.colorbar(colours, cax=place, extend="both" if self.clipped else "neither")
         bar.ax.tick_params(labelsize=SMALL, length=2.5)
         bar.ax.yaxis.get_offset_text().set(fontsize=SMALL, horizontalalignment="left")
+        return bar
 
 
 def draw_gram(ax: Axes, gram: np.ndarray, scale: Scale, dataset: Dataset, title: str) -> None:
@@ -57,6 +83,19 @@ def draw_gram(ax: Axes, gram: np.ndarray, scale: Scale, dataset: Dataset, title:
         axis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
     ax.spines[:].set_visible(False)
     label(ax, title, x=name)
+
+
+def mean_gram_figure(gram: dict[str, np.ndarray], dataset: Dataset, title: str) -> Figure:
+    """The posterior mean alone, to be set beside those of other runs on the same data."""
+    squares = np.diag(gram["true"]) if "true" in gram else dataset.y_train**2
+    variance = float(squares.sum() / max(squares.size, 1)) or 1.0
+    scale = Scale.of_data(variance, gram["mean"])
+    figure, axes = panels(1, 1, 3.3, 2.9)
+    draw_gram(axes[0, 0], gram["mean"], scale, dataset, "posterior mean Gram")
+    figure.suptitle(plain(title, 34), fontweight="bold", fontsize=NORMAL)
+    ticks = [variance * multiple for multiple in (*STOPS, 0.5)]
+    scale.bar(figure, axes[0, 0]).set_ticks(ticks, labels=[f"{float(f'{tick:.2g}'):g}" for tick in ticks])
+    return figure
 
 
 def _numbers(metrics: dict[str, float], keys: tuple[str, str]) -> str:

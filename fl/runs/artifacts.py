@@ -16,12 +16,13 @@ from fl.inference import Posterior
 from fl.runs import FORMAT
 from fl.runs.stored import DATASET, POSTERIOR, Damaged, read_arrays, reading, write_arrays
 from fl.runs.tracker import Tracker
-from fl.runs.trees import require_format
+from fl.runs.trees import Arrays, require_format
 
 if TYPE_CHECKING:
     from fl.metrics import Evaluation
 
 OUTCOME = "result.json"
+GRAM, GRAM_ARRAYS = "gram.png", "gram.npz"
 FIGURE_DPI = 150
 
 
@@ -30,7 +31,7 @@ def write_config(folder: Path, config: Config) -> None:
 
 
 def write_evaluation(folder: Path, posterior: Posterior, dataset: Dataset, evaluation: "Evaluation") -> None:
-    write_arrays(folder / "gram.npz", evaluation.gram)
+    write_arrays(folder / GRAM_ARRAYS, evaluation.gram)
     write_arrays(folder / "recovery.npz", evaluation.arrays)
     write_arrays(folder / "curves.npz", posterior.curves)
     statistics = {name: getattr(evaluation.prediction, name) for name in ("mean", "sd_f", "sd_y")}
@@ -41,7 +42,12 @@ def write_evaluation(folder: Path, posterior: Posterior, dataset: Dataset, evalu
 
 
 def write_figures(
-    folder: Path, posterior: Posterior, dataset: Dataset, evaluation: "Evaluation", tasks: Downstream
+    folder: Path,
+    posterior: Posterior,
+    dataset: Dataset,
+    evaluation: "Evaluation",
+    tasks: Downstream,
+    run_name: str = "",
 ) -> None:
     from fl.plots import run_figures
     from fl.plots.downstream import downstream_figure
@@ -54,6 +60,17 @@ def write_figures(
         figures["downstream"] = downstream_figure(tasks, evaluation.metrics)
     for name, figure in figures.items():
         figure.savefig(folder / "figures" / f"{name}.png", dpi=FIGURE_DPI)
+    write_gram(folder, evaluation.gram, dataset, run_name)
+
+
+def write_gram(folder: Path, gram: Arrays, dataset: Dataset, run_name: str) -> None:
+    """It lies at the root, since MLflow's Compare screen lists no folders."""
+    from fl.plots.grams import mean_gram_figure
+
+    figure = mean_gram_figure(gram, dataset, run_name)
+    draft = folder / f"{GRAM}.new"
+    figure.savefig(draft, format="png", dpi=figure.dpi)
+    draft.replace(folder / GRAM)
 
 
 def write_outcome(folder: Path, config_hash: str, metrics: dict[str, float], warnings: Sequence[str]) -> None:

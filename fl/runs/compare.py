@@ -2,9 +2,6 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,39 +20,25 @@ from fl.metrics.limit import prior_mean_kernel
 from fl.metrics.montecarlo import Batched
 from fl.models.latent import Frozen
 from fl.plots.comparison import Column, comparison_figure
+from fl.runs import descriptions
+from fl.runs.comparison import FIGURE, TABLE, Comparison, Row, default_name
+from fl.runs.datasets import log_dataset
+from fl.runs.request import DIGEST
 from fl.runs.result import Result, result_of
 from fl.runs.signature import Signature, is_own
 from fl.runs.store import Folder, Store, check_name
+from fl.runs.summary import EXACT_METHODS
 from fl.runs.tracker import Tracker
 from fl.runs.trees import leaves_of
 
-EXACT_METHODS = ("exact", "hmc", "nuts", "smc")
 COPIED = {
     "log_lik": "y/log_lik",
     "rmse": "y/rmse",
     "cpu_seconds": "cost/cpu_seconds",
     "wall_seconds": "cost/wall_seconds",
+    "true_kernel_kl": "kernel/kl",
 }
 """The keys of a row that repeat the run's own metrics."""
-
-Row = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """An undefined number is None."""
-
-    run_id: str
-    """Of the comparison itself."""
-    artifacts: Path
-    reference: Row = field(repr=False)
-    monte_carlo_error: Row = field(repr=False)
-    """How far chance alone puts the reference from its limit, in each distance."""
-    prior: Row = field(repr=False)
-    """The distances of the reference's prior."""
-    rows: list[Row]
-    """One for each compared run, in the order given."""
-    warnings: tuple[str, ...]
 
 
 def _changes(run: Result, reference: Result, sections: tuple[str, ...]) -> str:
@@ -88,7 +71,12 @@ def _model_difference(run: Result, reference: Result) -> str:
 
 def _caveats(reference: Result, runs: Sequence[Result]) -> Iterator[str]:
     if (method := reference.config.inference.method) not in EXACT_METHODS:
-        yield f"The reference {reference.name!r} is not exact, as it used {method}. Name an exact run first."
+        exact = next((run for run in runs if run.config.inference.method in EXACT_METHODS), None)
+        yield f"The reference {reference.name!r} is not exact, as it used {short(method)}. " + (
+            f"Name an exact run, such as {exact.name!r}, first."
+            if exact
+            else "Nor is another run, so the distances say how the runs differ, and not which is right."
+        )
     if not reference.posterior.converged:
         yield f"The reference {reference.name!r} has not converged, so its error may be larger than shown."
     for run in runs:
@@ -124,7 +112,9 @@ def _prior_column(reference: Result, target: Summary, variance: float) -> Column
     summary = Summary.of(before, dataset)
     if (kernel := prior_mean_kernel(before.model)) is not None:
         summary = summary._replace(gram=Batched.exact(np.asarray(kernel(dataset.probes, dataset.probes))))
-    scores = {key: reference.metrics.get(f"prior/{COPIED[key]}") for key in ("log_lik", "rmse")}
+    scores = {
+        key: reference.metrics.get(f"prior/{COPIED[key]}") for key in ("log_lik", "rmse", "true_kernel_kl")
+    }
     return Column("the prior", before, summary, _defined(distances(summary, target, variance)) | scores)
 
 
@@ -134,9 +124,15 @@ def _log(tracker: Tracker, comparison: Comparison) -> None:
     rows |= runs | {"prior": comparison.prior}
     table = pd.DataFrame(rows.values(), index=list(rows), columns=list(comparison.rows[0]))
     table["name"] = table["name"].map(as_text, na_action="ignore")
-    table.to_csv(tracker.artifacts / "comparison.csv", index_label="row")
+    # The metrics keep every digit.
+    table.to_csv(tracker.artifacts / TABLE, index_label="row", float_format="%.4g")
     tracker.log(
-        params={role: row["run_id"] for role, row in rows.items() if "run_id" in row},
+        params={
+            role + suffix: row[key]
+            for role, row in rows.items()
+            for suffix, key in {"": "run_id", ".name": "name"}.items()
+            if key in row
+        },
         metrics={
             f"{role}/{k}": v for role, row in rows.items() for k, v in row.items() if isinstance(v, float)
         },
@@ -151,8 +147,9 @@ def compare(
     store: Folder = None,
     import_code: bool = False,
 ) -> Comparison:
-    """How far each run is from `reference`, which should be exact.
+    """How far each run is from `reference`.
 
+    If the reference is exact, the distances are errors. If not, they say only how the runs differ.
     The table and a figure are logged as a run of their own.
 
     Parameters
@@ -161,7 +158,7 @@ def compare(
         Each is an id, a name, "latest", or a `Result`, which is how to give a run whose model was handed over
         by a program.
     name
-        A name for the comparison's own run.
+        A name for the comparison's own run. The default names the runs.
     store
         The folder of mlflow.db and mlruns/; the working folder unless given.
     import_code
@@ -198,7 +195,9 @@ def compare(
         errors = _defined(monte_carlo_distances(target, variance))
         figure = comparison_figure(columns, errors, first.dataset, variance)
     own, *rows, before = (column.numbers for column in columns)
-    tracker = logs.start("compare", name)
+    tracker = logs.start(
+        "compare", name or default_name([run.name for run in results]), {DIGEST: first.dataset.digest()}
+    )
     comparison = Comparison(
         tracker.run_id,
         tracker.artifacts,
@@ -210,5 +209,7 @@ def compare(
     )
     with tracker.running():
         _log(tracker, comparison)
-        figure.savefig(tracker.artifacts / "comparison.png")
+        figure.savefig(tracker.artifacts / FIGURE)
+        log_dataset(tracker, first.config, first.dataset)
+        tracker.describe(descriptions.comparison(tracker, comparison))
     return comparison

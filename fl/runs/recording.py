@@ -15,15 +15,17 @@ from fl.experiment import prior_key
 from fl.inference import Posterior, checked, run_method
 from fl.metrics import evaluate
 from fl.metrics.downstream import downstream_metrics
-from fl.runs import artifacts
+from fl.runs import artifacts, descriptions
 from fl.runs.bar import Bar
 from fl.runs.checkpoints import Cost
+from fl.runs.datasets import log_dataset
 from fl.runs.provenance import origin
-from fl.runs.request import CHANGEABLE
+from fl.runs.request import CHANGEABLE, STORED_IN_FORMAT_1
 from fl.runs.result import Result
 from fl.runs.resume import Job
 from fl.runs.signals import Signals
 from fl.runs.stored import write_dataset, write_posterior
+from fl.runs.summary import Facts
 from fl.runs.tracker import Tracker
 from fl.runs.user_metrics import user_metrics
 from fl.runs.watcher import TRACE, Watcher
@@ -84,12 +86,18 @@ def _resuming(job: Job, tracker: Tracker) -> str:
 
 def _open_books(job: Job, tracker: Tracker) -> None:
     """Record what is asked for, and withdraw the verdict on any shorter run."""
-    dataset, tags, logged = job.experiment.dataset, job.request.tags(), tracker.run.data.params
-    params = {name: value for name, value in job.request.params().items() if name not in logged}
+    config, dataset, run = job.request.config, job.experiment.dataset, tracker.run.data
+    params, options = job.request.shown(job.experiment.method.option_names())
     notes = {"notes": " ".join(dataset.notes)} if dataset.notes else {}
-    tracker.log(params=params, tags=tags | notes | origin())
-    tracker.delete_tags(["converged", "warnings", *(name for name in CHANGEABLE if name not in tags)])
-    artifacts.write_config(tracker.artifacts, job.request.config)
+    tracker.log(
+        params={name: value for name, value in params.items() if name not in run.params},
+        tags=job.request.tags() | options | notes | origin(),
+    )
+    superseded = (key for key in run.tags if key.startswith(f"{STORED_IN_FORMAT_1}."))
+    tracker.delete_tags(["converged", "warnings", *superseded, *(set(CHANGEABLE) - set(options))])
+    tracker.describe(descriptions.unfinished_fit(tracker, config, dataset))
+    log_dataset(tracker, config, dataset)
+    artifacts.write_config(tracker.artifacts, config)
     write_dataset(tracker.artifacts, dataset)
 
 
@@ -108,13 +116,13 @@ def _measured(
     warnings = (*map(in_flags, posterior.warnings), *idle_flags(job.experiment.method))
     warnings += (*evaluation.warnings, *notes, *job.request.caveats)
     bar.say("drawing")
+    name = tracker.run.info.run_name
     try:
         if figures:
-            artifacts.write_figures(folder, posterior, dataset, evaluation, tasks)
+            artifacts.write_figures(folder, posterior, dataset, evaluation, tasks, name)
     except (ValueError, ArithmeticError) as error:
         warnings += (f"The figures could not be drawn, but the numbers stand: {error}",)
     metrics = evaluation.metrics | {f"cost/{name}": value for name, value in cost._asdict().items()}
-    name = tracker.run.info.run_name
     return Result(tracker.run_id, name, config, dataset, posterior, metrics, warnings, folder, job.code)
 
 
@@ -128,3 +136,4 @@ def _close_books(job: Job, tracker: Tracker, result: Result, step: int) -> None:
     warnings = {"warnings": " ".join(result.warnings)} if result.warnings else {}
     converged = str(bool(result.posterior.converged)).lower()
     tracker.log(metrics=result.metrics, tags={"converged": converged, **warnings}, step=step)
+    tracker.describe(descriptions.fit(tracker, Facts.of(result)))

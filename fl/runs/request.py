@@ -1,6 +1,7 @@
 """What a run was asked to do, kept in its tags, and which changes a resume may make to that."""
 
 import json
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -18,14 +19,17 @@ from fl.config.files import (
     with_absolute_paths,
 )
 from fl.config.references import CODE, references_in
-from fl.config.teacher import TeacherOptions
 from fl.config.user_code import identity, placeless
-from fl.data.table.options import TableOptions
 from fl.errors import InputError
+from fl.runs import FORMAT
+from fl.runs.params import used_settings
 from fl.runs.signature import Signature
 from fl.runs.tracker import LONGEST_VALUE
 from fl.runs.trees import require_format
 
+STORED, STORED_IN_FORMAT_1 = "mlflow.fl.request", "fl.request"
+"""The request is JSON, cut into numbered tags. MLflow's pages hide the tags that begin with its own name."""
+DIGEST = "fl.data_digest"
 HASH = "fl.config_hash"
 FIT_HASH = "fl.fit_hash"
 """What the hash would be without the user's metrics, for a run that has some."""
@@ -56,7 +60,8 @@ class Request:
     def of(cls, run: Run) -> "Request":
         tags = run.data.tags
         require_format(int(tags["fl.format"]), f"run {run.info.run_id}")
-        parts = (tags[f"fl.request.{part}"] for part in range(int(tags["fl.request.parts"])))
+        prefix = STORED if f"{STORED}.parts" in tags else STORED_IN_FORMAT_1
+        parts = (tags[f"{prefix}.{part}"] for part in range(int(tags[f"{prefix}.parts"])))
         stored = json.loads("".join(parts))
         config = build_config(settings_of(stored["config"]))
         module = Signature(**stored["module"]) if "module" in stored else None
@@ -64,7 +69,7 @@ class Request:
         return cls(
             config,
             stored["asked"],
-            tags["fl.data_digest"],
+            tags[DIGEST],
             stored["files"],
             caveats,
             module,
@@ -77,7 +82,6 @@ class Request:
         return identity(replace(self.config, metrics=None), code)
 
     def tags(self) -> dict[str, str]:
-        settings = settings_of(self.config)
         stored = {
             "config": stored_settings(self.config),
             "asked": self.asked,
@@ -89,25 +93,20 @@ class Request:
         text = json.dumps(stored, separators=(",", ":"))
         parts = [text[start : start + LONGEST_VALUE] for start in range(0, len(text), LONGEST_VALUE)]
         return {
-            **{f"fl.request.{number}": part for number, part in enumerate(parts)},
-            "fl.request.parts": str(len(parts)),
+            **{f"{STORED}.{number}": part for number, part in enumerate(parts)},
+            f"{STORED}.parts": str(len(parts)),
+            "fl.format": str(FORMAT),
             HASH: identity(self.config, self.code),
             **({FIT_HASH: self.fit_hash} if self.config.metrics else {}),
-            "fl.data_digest": self.digest,
-            **{name: _text(settings[name]) for name in CHANGEABLE if settings[name] is not None},
+            DIGEST: self.digest,
         }
 
-    def params(self) -> dict[str, str]:
-        """A table's run would mislead if it listed the default teacher, and so would the reverse."""
-        settings, defaults = settings_of(self.config), settings_of(Config())
-        unused = TableOptions if self.config.data.file is None else TeacherOptions
-        idle = {key for name in options(unused) if settings[key := f"data.{name}"] == defaults[key]}
-        idle |= {"model.width"} if self.config.model.widths else set()
-        shown = (name for name in settings if name not in {*idle, *CHANGEABLE} and settings[name] is not None)
-        module = (
-            {"model.module": self.module.name} if self.module and self.config.model.kind == "module" else {}
-        )
-        return module | {name: _text(settings[name]) for name in shown}
+    def shown(self, method_options: Collection[str]) -> tuple[dict[str, str], dict[str, str]]:
+        """The options that the run reads: MLflow's parameters, and tags for those that may change."""
+        used = {name: _text(value) for name, value in used_settings(self.config, method_options).items()}
+        own = {"model.module": self.module.name} if self.module and self.config.model.kind == "module" else {}
+        tags = {name: used.pop(name) for name in CHANGEABLE if name in used}
+        return own | used, tags
 
     def moved_to(self, given: Settings) -> Config:
         """The config, with the user's code at the places that are given for it."""

@@ -17,13 +17,13 @@ from mlflow.entities import Experiment, Run, ViewType
 from mlflow.exceptions import MlflowException
 
 from fl.errors import InputError
-from fl.runs import FORMAT, database
+from fl.runs import FORMAT, database, view
 from fl.runs.provenance import origin
 from fl.runs.tracker import Tracker
 
 EXPERIMENT = "fl"
 KIND = "fl.kind"
-EXPERIMENT_TAGS = {KIND: "runs", "mlflow.experimentKind": "custom_model_development"}
+EXPERIMENT_TAGS = {KIND: "runs", "mlflow.experimentKind": "custom_model_development", view.TAG: view.STATE}
 LONGEST_NAME = 250
 Folder = str | os.PathLike | None
 
@@ -104,6 +104,16 @@ class Store:
                         if error.error_code != "RESOURCE_ALREADY_EXISTS":
                             raise
                 return ours[0].experiment_id
+
+    def table_link(self) -> str:
+        """The table of runs, with fl's columns. An experiment of an earlier release is given them here."""
+        experiment = self.experiment()
+        try:
+            if view.TAG not in self.client.get_experiment(experiment).tags:
+                self.client.set_experiment_tag(experiment, view.TAG, view.STATE)
+        except MlflowException:  # A store that cannot be written can still be browsed.
+            return view.table_link(experiment, has_view=False)
+        return view.table_link(experiment)
 
     def search(self, condition: str = "", kind: str = "train") -> Iterator[Run]:
         """The runs of a kind that meet an MLflow filter, newest first."""

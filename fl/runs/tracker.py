@@ -21,6 +21,8 @@ from fl.runs import database
 LONGEST_VALUE = 5000
 """Every MLflow backend holds a tag or a parameter of this length."""
 FAILURE = "failure"
+DESCRIPTION, OWN_DESCRIPTION = "mlflow.note.content", "mlflow.fl.description"
+"""The Markdown that heads a run's page, which the user can edit, and the part of it that fl last wrote."""
 
 
 class Place(Protocol):
@@ -72,6 +74,23 @@ class Tracker:
             [Param(key, str(value)[:LONGEST_VALUE]) for key, value in (params or {}).items()],
             [RunTag(key, str(value)[:LONGEST_VALUE]) for key, value in (tags or {}).items()],
         )
+
+    def describe(self, paragraphs: Iterable[str]) -> None:
+        """Replace fl's Markdown at the head of the run's page. Lines that the user wrote stay above it.
+
+        A paragraph for which a tag has no room is left out.
+        """
+        tags = self.store.client.get_run(self.run_id).data.tags
+        earlier = set(filter(None, tags.get(OWN_DESCRIPTION, "").splitlines()))
+        theirs = "\n".join(
+            line for line in tags.get(DESCRIPTION, "").splitlines() if line not in earlier
+        ).strip()
+        ours: list[str] = []
+        for paragraph in filter(None, paragraphs):
+            if len("\n\n".join([theirs, *ours, paragraph])) <= LONGEST_VALUE:
+                ours.append(paragraph)
+        whole = {DESCRIPTION: "\n\n".join([theirs, *ours]).strip()} if ours else {}
+        self.log(tags=whole | {OWN_DESCRIPTION: "\n\n".join(ours)})
 
     def log_points(self, points: Iterable[tuple[str, float, int]]) -> None:
         """Points (key, value, step) of curves."""

@@ -20,7 +20,7 @@ from fl.models.flax_function import FlaxModule
 from fl.runs import checkpoints
 from fl.runs.objects import Metrics, handed_over
 from fl.runs.recording import Detail, carry_out
-from fl.runs.request import FIT_HASH, HASH, Request, budgets_of
+from fl.runs.request import DIGEST, FIT_HASH, HASH, Request, budgets_of
 from fl.runs.result import Result, result_of
 from fl.runs.resume import Job, continuation
 from fl.runs.signature import Signature, is_own
@@ -128,9 +128,7 @@ def _with_earlier_fit(runs: Store, job: Job) -> Job:
     for earlier in (
         run for tag in (FIT_HASH, HASH) for run in next(runs.tagged(tag, [job.request.fit_hash]))
     ):
-        same = (
-            earlier.data.tags.get("fl.data_digest") == job.request.digest and earlier.info.status != "RUNNING"
-        )
+        same = earlier.data.tags.get(DIGEST) == job.request.digest and earlier.info.status != "RUNNING"
         if saved := same and checkpoints.restore(Tracker(runs, earlier).checkpoints, job.experiment.method):
             return job._replace(progress=saved[0], cost=saved[1])
     return job

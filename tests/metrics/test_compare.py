@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import fl
@@ -16,6 +17,7 @@ from fl.experiment import prepare
 from fl.inference import fit, prior
 from fl.metrics.comparison import DISTANCES, Summary, distances, monte_carlo_distances
 from fl.runs.compare import Comparison, _caveats, compare
+from fl.runs.links import as_markdown, run_link
 from fl.runs.store import Store
 
 BASE = {"model.kind": "rff", "model.width": 8, "data.n_train": 12, "data.n_test": 30}
@@ -69,6 +71,13 @@ def test_the_command_reports_and_logs_each_distance(store, runs, capsys):
         "comparison.csv",
         "comparison.png",
     }
+    description = logged.data.tags["mlflow.note.content"]
+    first = description.splitlines()[0]
+    assert f"[{as_markdown(ODD)}]({run_link(logged.info.experiment_id, ours.run_id)})" in first
+    assert "artifacts/comparison.png" in first
+    assert f"| {row['gram_distance']:.3g} |" in description and "frozen features" in description
+    table = pd.read_csv(Path(output["artifacts"]) / "comparison.csv", index_col="row")
+    assert table.loc["run_1", "gram_distance"] == float(f"{row['gram_distance']:.4g}")
     with (Path(output["artifacts"]) / "comparison.csv").open() as file:
         assert [line["name"] for line in csv.DictReader(file)] == [
             "exact",
@@ -113,7 +122,22 @@ def test_a_doubtful_reference_is_named(runs):
     config = replace(exact.config, inference=fl.InferenceConfig(method="vi"))
     doubtful = replace(exact, config=config, posterior=replace(exact.posterior, converged=False))
     inexact, unconverged = _caveats(doubtful, [exact])
-    assert "not exact" in inexact and "has not converged" in unconverged
+    assert "not exact" in inexact and "such as 'exact', first" in inexact
+    assert "has not converged" in unconverged
+
+
+def test_runs_are_compared_without_an_exact_one(store, runs, capsys):
+    for method in ("map", "vi"):
+        settings = BASE | {"inference.method": method, "inference.steps": 20, "inference.starts": 1}
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("fl.runs.artifacts.write_figures", lambda *_: None)
+            fl.run(settings, name=method, store=store)
+    main(["compare", "vi", "map", "--store", str(store)])
+    printed, logged = " ".join(capsys.readouterr().out.split()), next(Store(store).search(kind="compare"))
+    assert "say how the runs differ" in printed and "Name an exact run" not in printed
+    assert f"/runs/{logged.info.run_id}?workflowType=machine_learning" in printed
+    assert logged.info.run_name == "compare map with vi"
+    assert logged.data.metrics["run_1/true_kernel_kl"] == fl.load("map", store=store).metrics["kernel/kl"]
 
 
 @pytest.mark.slow

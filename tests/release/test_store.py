@@ -14,6 +14,8 @@ import fl
 import fl.runs  # It turns MLflow's telemetry off, so it comes before MLflow.
 from fl.config.files import build_config, config_hash, settings_of
 from fl.experiment import prepare
+from fl.runs.backfill import backfill, undescribed
+from fl.runs.store import Store
 
 HERE = Path(__file__).parent
 PROGRAM = runpy.run_path(str(HERE / "program.py"))
@@ -47,7 +49,7 @@ def client(unpacked, tmp_path, monkeypatch):
     """MLflow's client for a fresh copy of the store, which becomes the working folder."""
     from mlflow import MlflowClient
 
-    monkeypatch.chdir(shutil.copytree(unpacked, tmp_path / "store"))
+    monkeypatch.chdir(shutil.copytree(unpacked, tmp_path / "exp [v2]"))
     return MlflowClient(f"sqlite:///{Path('mlflow.db').absolute()}")
 
 
@@ -140,6 +142,7 @@ def test_a_checkpoint_resumes_and_finishes(name, client, arrays):
     result = fl.run(old["given"], resume=name, progress=False)
     assert result.run_id == run.info.run_id and runs_in(client).keys() == before.keys()
     assert client.get_run(result.run_id).info.status == "FINISHED"
+    assert fl.load(name).config == result.config
 
     # A run that started again would reach the same draws, but it would log its first steps twice.
     steps = [point.step for point in client.get_metric_history(result.run_id, curve)]
@@ -180,6 +183,36 @@ def test_the_stored_sweep_is_reported(page, client):
     (study,) = command(f"report --output {page}")["studies"]
     assert (study["name"], study["run_id"]) == ("widths", EXPECTED["sweep"]["run_id"])
     assert "More features have less error." in Path(page).read_text("utf-8")
+
+
+def test_stored_runs_gain_their_pages_and_lose_nothing(client):
+    wide, comparison = EXPECTED["finished"]["wide"]["run_id"], EXPECTED["comparison"]["run_id"]
+    client.set_tag(wide, "mlflow.note.content", "Keep *this* one.")
+    store = Store()
+    assert store.table_link().endswith("&viewStateShareKey=fl")
+    before, files = (
+        runs_in(client),
+        {path: path.read_bytes() for path in Path("mlruns").rglob("*.*") if path.is_file()},
+    )
+    for run in undescribed(store):
+        backfill(store, run)
+    assert undescribed(store) == []
+
+    after = runs_in(client)
+    notes = {run_id: run.data.tags.pop("mlflow.note.content", None) for run_id, run in after.items()}
+    del before[wide].data.tags["mlflow.note.content"]
+    assert after.keys() == before.keys() and all(path.read_bytes() == files[path] for path in files)
+    for old, new in ((before[run_id], after[run_id]) for run_id in before):
+        assert (old.info, old.data.params, old.data.metrics) == (new.info, new.data.params, new.data.metrics)
+        assert old.data.tags.items() <= new.data.tags.items()
+        assert new.info.status == "FINISHED" or "It has not finished" in notes[new.info.run_id]
+    for old in EXPECTED["finished"].values():
+        assert f"{old['metrics']['y/log_lik']:#.3g}" in notes[old["run_id"]]
+        assert len(after[old["run_id"]].inputs.dataset_inputs) == 1
+        assert "gram.png" in {entry.path for entry in client.list_artifacts(old["run_id"])}
+    assert notes[wide].startswith("Keep *this* one.\n\nModel bnn")
+    assert f"[wide](#/experiments/1/runs/{wide}?" in notes[comparison]
+    assert f"| {EXPECTED['comparison']['rows'][1]['gram_kl']:.3g} |" in notes[comparison]
 
 
 def options_of(name):

@@ -1,4 +1,4 @@
-from fl.cli.summary import _learned
+from fl.runs.summary import _learned
 
 
 def test_each_terms_hyperparameters_are_shown_and_its_inputs_ranked():

@@ -24,7 +24,7 @@ from fl.inference import fit, method_class
 from fl.models.spec import built
 from fl.runs import FORMAT, checkpoints, stored
 from fl.runs.store import Store
-from fl.runs.tracker import Tracker
+from fl.runs.tracker import DESCRIPTION, OWN_DESCRIPTION, Tracker
 
 ROOT = Path(__file__).parents[2]
 SIGNAL_ON_OPENING = """
@@ -95,6 +95,7 @@ def test_mlflow_holds_the_run(done, store):
     assert (tags["converged"], tags["inference.draws"], tags["fl.format"]) == ("false", "12", str(FORMAT))
     assert (tags["version.jax"], tags["fl.data_digest"]) == (jax.__version__, done.dataset.digest())
     assert "Not converged" in tags["warnings"]
+    assert f"**Not converged (R-hat {done.metrics['mcmc/rhat_max']:.3f}" in tags[DESCRIPTION].splitlines()[1]
     assert {key: value for key, value in metrics.items() if not key.startswith("trace/")} == done.metrics
     assert all(map(math.isfinite, metrics.values()))
     assert done.metrics["cost/cpu_seconds"] > 0
@@ -121,6 +122,7 @@ def test_the_artifacts_hold_the_result(done):
     assert list(table) == ["mean", "sd_f", "sd_y"]
     np.testing.assert_allclose(table, np.hstack([prediction.mean, prediction.sd_f, prediction.sd_y]))
     assert {"fit.png", "gram.png", "traces.png"} <= {path.name for path in (folder / "figures").iterdir()}
+    assert (folder / "gram.png").exists()
 
 
 def test_config_toml_reproduces_the_run(done, sampled):
@@ -211,6 +213,7 @@ def test_a_failure_is_recorded_with_its_cause(train, store, sampled, monkeypatch
         train(sampled)
     run = Store(store).find("latest")
     assert (run.info.status, run.data.tags["failure"]) == ("FAILED", "ZeroDivisionError: division by zero")
+    assert f"fl train --resume {run.info.run_id}" in run.data.tags[DESCRIPTION]
 
 
 def test_more_draws_extend_a_run_and_replace_all_that_is_stale(train, done, store, sampled, monkeypatch):
@@ -223,7 +226,9 @@ def test_more_draws_extend_a_run_and_replace_all_that_is_stale(train, done, stor
     assert (result.run_id, sum(steps)) == (done.run_id, 6)
     assert_same(result.posterior, expected.posterior)
     ours, theirs = (Store(store).find(each.run_id).data for each in (result, expected))
-    assert ours.tags | {"mlflow.runName": ""} == theirs.tags | {"mlflow.runName": ""}
+    own = dict.fromkeys(["mlflow.runName", DESCRIPTION, OWN_DESCRIPTION])
+    assert ours.tags | own == theirs.tags | own
+    assert ours.tags[DESCRIPTION].splitlines()[1:3] == theirs.tags[DESCRIPTION].splitlines()[1:3]
     costs = {"cost/cpu_seconds": 0, "cost/wall_seconds": 0}
     assert ours.metrics | costs == theirs.metrics | costs
     for name in ("config.toml", "predictions.csv"):
