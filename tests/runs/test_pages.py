@@ -37,18 +37,18 @@ OTHER_VALUES = {
 def gram_of(config):
     model = spec_of(resolve_model(config), Code()).build(1, jax.random.key(0))
     x = jax.numpy.array([[0.1], [0.35], [0.8]])
-    with jax.disable_jit():
-        return np.asarray(model.gram(x, x))
+    return np.asarray(model.gram(x, x))
 
 
 @pytest.mark.parametrize(
     "model",
     [
         {"kind": "gp"},
+        pytest.param({"kind": "gp", "kernel": "matern"}, marks=pytest.mark.slow),
         {"kind": "gp", "kernel": "2 * rbf(0.3)"},
         {"kind": "gp", "kernel": "network", "activation": "relu"},
         {"kind": "bnn", "width": 2, "activation": "tanh"},
-        {"kind": "rff", "width": 2, "kernel": "matern"},
+        {"kind": "rff", "width": 2},
         {"kind": "mkl", "kernels": ["rbf", "matern32"], "lengthscale_ratios": [1]},
         pytest.param({"kind": "deep-kernel", "width": 2}, marks=pytest.mark.slow),
         pytest.param({"kind": "mixture", "width": 2}, marks=pytest.mark.slow),
