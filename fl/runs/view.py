@@ -17,7 +17,6 @@ COLUMNS = {
     "metrics.`y/rmse`": 110,
     "metrics.`kernel/kl`": 110,
     "metrics.`mcmc/rhat_max`": 140,
-    "attributes.`Description`": 400,
 }
 """With their widths in pixels. The first four fit a window of 1280."""
 STATE = json.dumps({"selectedColumns": [*COLUMNS], "columnOrder": [*COLUMNS], "columnWidths": COLUMNS})

@@ -46,7 +46,7 @@ def gram_of(config):
         {"kind": "gp"},
         pytest.param({"kind": "gp", "kernel": "matern"}, marks=pytest.mark.slow),
         {"kind": "gp", "kernel": "2 * rbf(0.3)"},
-        {"kind": "gp", "kernel": "network", "activation": "relu"},
+        {"kind": "gp", "kernel": "network"},
         {"kind": "bnn", "width": 2, "activation": "tanh"},
         {"kind": "rff", "width": 2},
         {"kind": "mkl", "kernels": ["rbf", "matern32"], "lengthscale_ratios": [1]},
