@@ -15,6 +15,7 @@ COMMANDS = {
     "compare": "measure how far runs are from a reference run",
     "calibrate": "check a method on problems whose answer is known",
     "sweep": "run a grid of fits, and test hypotheses on it",
+    "figures": "draw the figures of a stored fit, such as a sweep's cell",
     "report": "write the store's sweeps as one page",
     "ui": "browse the runs in MLflow",
 }
