@@ -1,5 +1,6 @@
 """Which runs a sweep takes as its cells, when they are outdated, and where MLflow lists them."""
 
+import html
 import json
 import socket
 import threading
@@ -15,10 +16,11 @@ from fl.experiment import prepare
 from fl.runs import checkpoints
 from fl.runs.provenance import RESULTS_TAG, RESULTS_VERSION
 from fl.runs.store import Store
+from fl.runs.tracker import DESCRIPTION
 from fl.studies import sweep
 from fl.studies.execution import cells, changes, progress
 from fl.studies.execution.changes import Change
-from fl.studies.execution.listing import DESCRIPTION, PARENT
+from fl.studies.execution.listing import PARENT
 from fl.studies.reporting import summary
 
 ROWS = {"data.n_train": 9, "data.n_test": 5}
@@ -207,7 +209,8 @@ def test_a_cell_is_listed_under_the_first_sweep_to_use_it_and_a_fit_by_hand_unde
     _, fit, cell = first.frame["run_id"]
     assert run_of(store, fit).info.run_name.startswith("s0-RFF-both-")
     described = run_of(store, cell).data.tags[DESCRIPTION]
-    assert f"/runs/{first.run_id}?workflowType=" in described and "`arm [a](b) 'c', seed 0`" in described
+    assert f"/runs/{first.run_id}?workflowType=" in described and "[a](b)" not in described
+    assert "at arm [a](b) `c`, seed 0." in html.unescape(described)
 
     as_released(store, fit, cell)
     assert parents(fl.sweep(source, store=store)) == [None, first.run_id, first.run_id]

@@ -21,7 +21,7 @@ from fl.runs.request import HASH
 from fl.runs.store import MlflowException, Run, Store  # Through fl.runs, which turns telemetry off.
 from fl.runs.tracker import FAILURE, Tracker
 from fl.runs.training import run_in_sweep
-from fl.studies.execution.listing import DESCRIPTION, cell_description, cell_name, cell_tags
+from fl.studies.execution.listing import cell_name, cell_tags, describe_cell
 from fl.studies.execution.lookup import UpToDate, is_fit, record_of, runs_of
 from fl.studies.execution.tasks import Task
 from fl.studies.execution.workers import OutOfReach
@@ -122,7 +122,7 @@ def record_failure(task: Task, place: Place, cause: str) -> None:
         with contextlib.suppress(InputError), tracker.exclusive():  # Another process may be running it.
             tracker.log(tags={FAILURE: cause})
             if not is_fit(tracker.run):
-                tracker.log(tags={DESCRIPTION: cell_description(task, tracker.run, place.parent, cause)})
+                describe_cell(task, tracker, cause)
             store.client.set_terminated(tracker.run_id, "FAILED")
 
 
@@ -138,7 +138,7 @@ def _compute(store: Store, task: Task, place: Place, run: Run | None) -> None:
         return
     tracker = _plain_run(store, task, place, run)
     with tracker.running(), explained(), threadpool_limits(1):
-        tracker.log(tags={DESCRIPTION: cell_description(task, tracker.run, place.parent)})
+        describe_cell(task, tracker)
         artifacts.write_config(tracker.artifacts, task.config)
         metrics, converged = measure(task.config, task.options, task.code)
         tracker.log(metrics=metrics, tags={"converged": str(converged).lower()})

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
-from fl.runs.links import run_link
-from fl.runs.store import LONGEST_NAME, Run, Store, fresh_name
+from fl.runs.links import as_markdown, run_link
+from fl.runs.store import KIND, LONGEST_NAME, Run, Store, fresh_name
+from fl.runs.tracker import FAILURE, Tracker
 from fl.studies.execution.tasks import Task
 from fl.studies.planning.spec import Table
 
-PARENT, DESCRIPTION, SWEEP = "mlflow.parentRunId", "mlflow.note.content", "sweep"
+PARENT, SWEEP = "mlflow.parentRunId", "sweep"
 MEASURES = {
     "crossed": "the bias and variance of fits to one function, over redrawn inputs, noises and features",
     "prior": "the mean and variance of the prior's Gram matrix at two inputs",
@@ -42,25 +43,21 @@ def cell_tags(task: Task, sweep: str, parent: str | None) -> dict[str, str]:
     return tags | ({PARENT: parent} if parent else {})
 
 
-def _code(text: str) -> str:
-    """Markdown shows a code span as it is written."""
-    return "`" + " ".join(text.replace("`", "'").split()) + "`"
-
-
-def cell_description(task: Task, run: Run, parent: str | None, failure: str | None = None) -> str:
-    """Markdown, for a cell that is no fit, or for a fit that could not begin."""
-    sweep = "the sweep " + _code(run.data.tags.get(SWEEP, SWEEP))
-    if parent:
+def describe_cell(task: Task, tracker: Tracker, failure: str | None = None) -> None:
+    """For a cell that is no fit, or for a fit that could not begin."""
+    run = tracker.run
+    sweep = "the sweep " + as_markdown(run.data.tags.get(SWEEP, ""))
+    if parent := run.data.tags.get(PARENT):
         sweep = f"[{sweep}]({run_link(run.info.experiment_id, parent)})"
-    lines = [f"A cell of {sweep}, at {_code(task.place)}."]
+    lines = [f"A cell of {sweep}, at {as_markdown(task.place)}."]
     if failure:
-        lines.append(f"**It failed:** {_code(failure)}")
+        lines.append(f"**It failed:** {as_markdown(failure)}")
     elif task.options.kind in MEASURES:
         lines.append(
             f"Its metrics are {MEASURES[task.options.kind]}. It is not one fit, so `fl figures` has nothing "
             "to draw for it. The sweep's run has the figures."
         )
-    return "\n\n".join(lines)
+    tracker.describe(lines)
 
 
 def adopt(store: Store, cells: Iterable[tuple[Task, list[Run]]], parent: str) -> None:
@@ -74,5 +71,6 @@ def adopt(store: Store, cells: Iterable[tuple[Task, list[Run]]], parent: str) ->
             tags = run.data.tags
             if SWEEP in tags and tags.get(PARENT) not in sweeps:
                 store.client.set_tag(run.info.run_id, PARENT, parent)
-                if task.options.kind != "fit" and DESCRIPTION not in tags:
-                    store.client.set_tag(run.info.run_id, DESCRIPTION, cell_description(task, run, parent))
+                if tags[KIND] == "cell":
+                    adopted = Tracker(store, store.client.get_run(run.info.run_id))
+                    describe_cell(task, adopted, tags.get(FAILURE))
