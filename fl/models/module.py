@@ -1,7 +1,7 @@
 """Any Flax module g as the feature map: Φ = √(variance/M)·g(x/l), where M counts a row's outputs.
 
-Its parameters are independent normals. Flax puts a layer's outputs on the last axis of its matrix, so the
-other axes make the fan-in.
+Its parameters are independent normals. The fan-in is the number of an array's entries that are summed into
+one output of its layer.
 
     a matrix or filter bank            N(0, σ_w²/fan-in)
     one named `scale`, as in a norm    N(1, σ_b²)
@@ -11,6 +11,7 @@ other axes make the fan-in.
 import contextlib
 import inspect
 import math
+import textwrap
 from collections.abc import Iterator
 from dataclasses import field
 from functools import partial
@@ -26,6 +27,7 @@ from fl.errors import InputError
 from fl.kernels.function import described
 from fl.memory import require_memory
 from fl.models.base import FeatureModel, Inputs
+from fl.models.fan_in import fan_ins
 from fl.models.flax_function import FlaxModule, take_apart
 from fl.models.latent import Frozen, Latent, hyper
 from fl.models.spec import ScaledSpec
@@ -47,16 +49,17 @@ class ModuleSpec(ScaledSpec):
         return self.weight_scale or 1.0
 
 
+def _is_matrix(path: str, value: Array) -> bool:
+    return value.ndim > 1 and path.rpartition(".")[2] not in ("bias", "scale")
+
+
 class _Parameter(Latent):
     """centre + sd × a standard normal, which is what θ holds. Call it for its value."""
 
-    def __init__(self, spec: ModuleSpec, path: str, white: Array, learned: bool) -> None:
-        super().__init__(white, learned)
+    def __init__(self, spec: ModuleSpec, path: str, white: Array, fan_in: int) -> None:
+        super().__init__(white, learned=not spec.frozen)
         name = path.rpartition(".")[2]
-        if white.ndim > 1 and name not in ("bias", "scale"):
-            sd = spec.weight_sd() / math.prod(white.shape[:-1]) ** 0.5
-        else:
-            sd = spec.bias_scale
+        sd = spec.weight_sd() / fan_in**0.5 if _is_matrix(path, white) else spec.bias_scale
         self.centre, self.sd = float(name == "scale"), Frozen(jnp.asarray(np.asarray(sd, float)))
 
     def __call__(self) -> Array:
@@ -80,7 +83,9 @@ def _trying(name: str, dim: int) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # A user's code may raise anything.
-        cause = f"{type(error).__name__}: {next(iter(str(error).splitlines()), '')}"
+        cause = f"{type(error).__name__}: {textwrap.shorten(str(error), 400, placeholder=' …')}"
+        if "carry" in cause and "float32" in cause:
+            cause += " fl computes in float64, so give a loop's first carry the dtype of the inputs"
         raise InputError(
             f"the module {name} fails on an array of shape (rows, {dim}), with {cause}"
         ) from error
@@ -95,11 +100,14 @@ class ModuleModel(FeatureModel):
         with _trying(self.name, dim):
             self.function, given, others = take_apart(module, dim, key)
         require_memory(16 * sum(value.size for value in given.values()), "the parameters", "use fewer")
+        with _trying(self.name, dim):
+            arguments = list(given.values()), others, jax.ShapeDtypeStruct((2, dim), float)
+            self.fan_ins = tuple(fan_ins(jax.make_jaxpr(self.function)(*arguments).jaxpr, len(given)))
         parameters: dict[str, Latent] = {}
         for index, (path, value) in enumerate(given.items()):
             if redraw and jnp.issubdtype(value.dtype, jnp.floating):
                 white = jax.random.normal(jax.random.fold_in(key, index), value.shape)
-                parameters[path] = _Parameter(spec, path, white, learned=not spec.frozen)
+                parameters[path] = _Parameter(spec, path, white, self.fan_ins[index])
             else:
                 parameters[path] = _Given(value)
         self.paths, self.module = tuple(parameters), nnx.data(parameters)
@@ -132,6 +140,15 @@ class ModuleModel(FeatureModel):
             return jnp.zeros((0, self.outputs))
         out = jnp.asarray(self._apply(x / jnp.atleast_1d(self.lengthscale())[None, :]), float)
         return jnp.sqrt(self.variance() / self.outputs) * out.reshape(len(x), self.outputs)
+
+    def with_fan_in_from_shapes(self) -> "ModuleModel":
+        """The model under the prior of fl 0.1, whose fan-in was the product of all axes but the last."""
+        copy = self.at({})
+        for path in self.paths:
+            if isinstance(each := copy.module[path], _Parameter) and _is_matrix(path, each.value):
+                ratio = self.fan_ins[self.paths.index(path)] / math.prod(each.value.shape[:-1])
+                each.sd = Frozen(each.sd.get_value() * ratio**0.5)
+        return copy
 
     def width(self) -> int:
         return self.outputs
@@ -176,8 +193,8 @@ class Module(ModuleSpec):
     """Any Flax module g as the feature map: Φ = √(variance/M)·g(x/l), where M counts a row's outputs.
 
     θ is the module's parameters, which are independent normals: N(0, σ_w²/fan-in) for a matrix or a filter
-    bank, N(1, σ_b²) for one named `scale`, and N(0, σ_b²) for any other. It also takes the options of
-    `ModelSpec`.
+    bank, N(1, σ_b²) for one named `scale`, and N(0, σ_b²) for any other. The fan-in is the number of an
+    array's entries that are summed into one output. It also takes the options of `ModelSpec`.
 
     Parameters
     ----------

@@ -13,7 +13,7 @@ from fl.config import resolve_model
 from fl.config.files import build_config
 from fl.errors import InputError
 from fl.experiment import prepare
-from fl.inference import fit
+from fl.inference import advance_chains, fit
 from fl.models import build_model
 from fl.sklearn import Regressor
 
@@ -64,6 +64,138 @@ def test_the_features_and_the_prior_are_those_of_the_manual(kind):
     assert features_of(model, X[:0]).shape == (0, 3)
 
 
+class Around(nnx.Module):
+    def __init__(self, layer, call=lambda layer, x: layer(x)):
+        self.layer, self.call = layer, call
+
+    def __call__(self, x):
+        return self.call(self.layer, x)
+
+
+class LinenAround(linen.Module):
+    call: object
+
+    @linen.compact
+    def __call__(self, x):
+        return self.call(x)
+
+
+class LinenStep(linen.Module):
+    @linen.compact
+    def __call__(self, x, _):
+        return linen.Dense(16)(x), None
+
+
+def stacked():
+    return nnx.vmap(lambda key: nnx.Linear(16, 16, rngs=nnx.Rngs(key)))(
+        jax.random.split(jax.random.key(0), 4)
+    )
+
+
+def tokens(x):
+    return x.reshape(len(x), 2, 8)
+
+
+def matrix(*shape):
+    return nnx.Param(jnp.zeros(shape))
+
+
+def rngs():
+    return {"rngs": nnx.Rngs(0)}
+
+
+LAYERS = {
+    "attention": lambda: (
+        Around(nnx.MultiHeadAttention(2, 8, 6, decode=False, **rngs()), lambda f, x: f(tokens(x))),
+        {"key": 8, "out": 6, "query": 8, "value": 8},
+    ),
+    "vmap": lambda: (Around(stacked(), nnx.vmap(lambda f, x: f(x), in_axes=(0, None), out_axes=1)), [16]),
+    "scan": lambda: (
+        Around(stacked(), nnx.scan(lambda f, x: f(x), in_axes=(0, nnx.Carry), out_axes=nnx.Carry)),
+        [16],
+    ),
+    "grouped convolution": lambda: (
+        Around(nnx.Conv(8, 6, 3, feature_group_count=2, **rngs()), lambda f, x: f(tokens(x))),
+        [12],
+    ),
+    "einsum": lambda: (Around(nnx.Einsum("bi,hoi->bho", (3, 5, 16), **rngs())), [16]),
+    "general": lambda: (
+        Around(nnx.LinearGeneral((2, 8), (3, 5), axis=(1, 2), **rngs()), lambda f, x: f(tokens(x))),
+        [16],
+    ),
+    "embedding": lambda: (Around(nnx.Embed(9, 4, **rngs()), lambda f, x: f((x > 0).astype(int))), [1]),
+    "outputs first": lambda: (Around(matrix(3, 16), lambda w, x: (w[...] @ x.T).T), [16]),
+    "a sum of products": lambda: (Around(matrix(1, 3, 16), lambda w, x: (x[:, None] * w[...]).sum(2)), [16]),
+    "low rank": lambda: (
+        Around(nnx.List([matrix(16, 2), matrix(2, 5)]), lambda w, x: x @ (w[0][...] @ w[1][...])),
+        [16, 2],
+    ),
+    "linen attention": lambda: (
+        LinenAround(lambda x: linen.MultiHeadAttention(2, qkv_features=6)(tokens(x))),
+        {"key": 8, "out": 6, "query": 8, "value": 8},
+    ),
+    "linen scan": lambda: (
+        LinenAround(
+            lambda x: linen.scan(
+                linen.remat(LinenStep), variable_axes={"params": 0}, split_rngs={"params": True}, length=3
+            )()(x, None)[0]
+        ),
+        [16],
+    ),
+}
+
+
+def prior_variances(model):
+    matrices = (model.module[path] for path in model.paths if not path.endswith("bias"))
+    return [float(each.sd.get_value()) ** 2 for each in matrices]
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_matrix_has_the_variance_one_over_its_fan_in(name):
+    module, fan_ins = LAYERS[name]()
+    expected = 1 / np.array([*fan_ins.values()] if isinstance(fan_ins, dict) else fan_ins)
+    np.testing.assert_allclose(prior_variances(model_of(module, dim=16)), expected)
+
+
+def test_the_prior_of_earlier_runs_can_be_rebuilt():
+    model = model_of(LAYERS["vmap"]()[0], dim=16, weight_scale=2)
+    assert prior_variances(model.with_fan_in_from_shapes()) == pytest.approx([4 / 64])
+    assert prior_variances(model) == pytest.approx([4 / 16])
+
+
+RECURRENT = {
+    "gru": lambda: Around(nnx.RNN(nnx.GRUCell(1, 3, **rngs())), lambda f, x: f(x[:, :, None])),
+    "lstm": lambda: Around(nnx.RNN(nnx.LSTMCell(1, 3, **rngs())), lambda f, x: f(x[:, :, None])),
+    "linen gru": lambda: LinenAround(lambda x: linen.RNN(linen.GRUCell(3))(x[:, :, None])),
+    "linen lstm": lambda: LinenAround(lambda x: linen.RNN(linen.OptimizedLSTMCell(3))(x[:, :, None])),
+}
+
+
+@pytest.mark.parametrize("name", RECURRENT)
+def test_a_recurrent_network_computes_in_float64(name):
+    model = model_of(RECURRENT[name]())
+    assert set(np.round(prior_variances(model), 6)) == {1, 0.333333}
+    # A step that float32 cannot see changes the features in proportion.
+    here, near, far = (features_of(model, X + step) for step in (0, 1e-10, 1e-6))
+    np.testing.assert_allclose((near - here) * 1e4, far - here, atol=1e-10)
+    assert here.shape == (5, 6) and np.abs(far - here).max() > 1e-8
+
+
+def test_a_frozen_gru_gives_flaxs_own_features():
+    module = RECURRENT["gru"]()
+    found = features_of(model_of(module, frozen=True))
+    np.testing.assert_allclose(found * 6**0.5, module(X.astype(np.float32)).reshape(5, 6), atol=1e-6)
+
+
+def test_dropout_can_run_in_float32():
+    def step(model, state, key, number):
+        return state, {"features": model.features(jnp.asarray(X, float))}
+
+    model = model_of(Normed())
+    records = advance_chains(step, model, np.zeros(1), jax.random.key(0), 0, 1, float32=True)[1]
+    np.testing.assert_allclose(records["features"][0, 0], features_of(model), atol=1e-4)
+
+
 def test_the_users_module_is_left_as_it_was():
     module = Normed()
     kernel = np.array(module.hidden.kernel[...])
@@ -94,6 +226,11 @@ def test_a_frozen_module_keeps_its_values():
         (Plain(lambda x: (x, x)), {}, "returns a tuple"),
         (Plain(lambda x: x.sum(0, keepdims=True)), {}, r"returns the shape \(1, 2\)"),
         (Plain(lambda x: x - x.mean(0, keepdims=True)), {}, "rest of its batch"),
+        (
+            Plain(lambda x: jax.lax.scan(lambda h, t: (h + t, t), jnp.zeros(len(x), "float32"), x.T)[0]),
+            {},
+            "carry the dtype of the inputs",
+        ),
         (Plain(jnp.log), {}, "not finite"),
         (None, {"kind": "cnn"}, "2 inputs do not make a square image"),
         (None, {"kind": "cnn", "image": (2, 2)}, "2×2 image"),
