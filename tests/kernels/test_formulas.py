@@ -74,6 +74,42 @@ def test_matern_matches_the_bessel_formula():
     assert compiled(rho**2, 0.8)[0] == 1
 
 
+@jax.jit
+def curvatures(kernel, distances):
+    def along(distance):
+        return kernel.gram(distance.reshape(1, 1), np.zeros((1, 1)))[0, 0]
+
+    return jax.vmap(jax.grad(jax.grad(along)))(distances)
+
+
+@pytest.mark.parametrize(
+    "kernel", [Matern32(0.7), Matern52(0.7), *(Matern(0.7, nu) for nu in (1.05, 1.3, 2.0, 2.5, 7.0))]
+)
+def test_a_materns_second_derivative_is_right_at_and_near_zero(kernel):
+    """(r^ν K_ν)″ = r^ν K_{ν−2} − r^(ν−1) K_{ν−1}."""
+    nu, distances = kernel.smoothness, np.r_[0, np.logspace(-10, 1, 89)]
+    r = np.sqrt(2 * nu) * distances[1:] / 0.7
+    bent = r**nu * special.kv(nu - 2, r) - r ** (nu - 1) * special.kv(nu - 1, r)
+    expected = np.r_[-nu / (nu - 1), 2 * nu * 2 ** (1 - nu) / special.gamma(nu) * bent] / 0.7**2
+    np.testing.assert_allclose(curvatures(kernel, distances), expected, rtol=1e-5, atol=1e-6)
+
+
+def test_the_fourth_derivative_of_matern52_at_zero():
+    def along(distance):
+        return Matern52(0.7).gram(distance.reshape(1, 1), np.zeros((1, 1)))[0, 0]
+
+    fourth = jax.jit(jax.grad(jax.grad(jax.grad(jax.grad(along)))))
+    assert fourth(0.0) == pytest.approx(25 / 0.7**4)
+
+
+@pytest.mark.parametrize("make", [Matern12, Matern32, lambda scale: Matern(scale, 0.8)])
+def test_a_materns_gradient_at_repeated_rows_holds_in_float32(make):
+    slope = jax.jit(jax.grad(lambda scale, x: make(scale).gram(x, x).sum()))
+    with jax.enable_x64(False):
+        rough = slope(np.float32(0.7), X.astype(np.float32))
+    assert float(rough) == pytest.approx(float(slope(0.7, X)), rel=1e-3)
+
+
 def test_close_points_far_from_the_origin_keep_their_distance():
     x = np.full((24, 3), 1e6)
     x[:, 0] += np.arange(24) * 2.0**-30
