@@ -4,6 +4,7 @@ A message names an argument in backticks, as in `model.noise`. `fl.config.wordin
 """
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -41,6 +42,11 @@ class FitWarning(UserWarning):
     ...     warnings.simplefilter("error", fl.FitWarning)  # Now such a fit raises.
     ...     posterior = fl.fit(fl.models.GP(), [0.0], [1.0])
     """
+
+
+def without_resuming(warning: str) -> str:
+    """The warning for a fit that is not stored, and so can only be made again."""
+    return re.sub(r"\b([Rr])esume with", r"\1efit with", warning)
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

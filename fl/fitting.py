@@ -11,10 +11,11 @@ from fl import inference
 from fl.arrays import as_pairs, column_names
 from fl.backend import cache_compilation, key_from
 from fl.data.dataset import MAX_PROBES
-from fl.errors import FitWarning
+from fl.errors import FitWarning, without_resuming
 from fl.inference import Method, Posterior, Problem
 from fl.inference.binding import bound, ready
-from fl.inference.guards import check_size
+from fl.inference.guards import check_size, require_x64
+from fl.inference.programs import make_room
 from fl.models.own_code import check_rows
 from fl.models.spec import ModelSpec, built
 from fl.seeds import Streams
@@ -32,6 +33,7 @@ def probes_among(x: np.ndarray) -> np.ndarray:
 def problem_of(model: ModelSpec, x: ArrayLike, y: ArrayLike, seed: int | Streams = 0) -> Problem:
     """The built model with its rows, or an `InputError` if it cannot be fitted to them."""
     cache_compilation()
+    require_x64()
     inputs, targets = as_pairs(x, y)
     network = built(model, inputs.shape[1], Streams.of(seed)("features"))
     check_size(network, len(inputs))
@@ -72,7 +74,9 @@ def fit(
     [[1.0, 0.52], [0.52, 1.0]]
     """
     problem, key = problem_of(model, x, y, seed), key_from(Streams.of(seed)("sampler"))
+    make_room(problem)
     posterior = inference.fit(ready(bound(method, problem, key)))
+    posterior = replace(posterior, warnings=tuple(map(without_resuming, posterior.warnings)))
     for warning in posterior.warnings:
         warnings.warn(warning, FitWarning, stacklevel=2)
     return replace(posterior, inputs=column_names(x))

@@ -1,8 +1,10 @@
 """fl's models as a scikit-learn regressor. Nothing is tracked, and nothing is written to a store."""
 
+import contextlib
+import copyreg
 import numbers
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -16,13 +18,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fl import draws, inference
 from fl.config import Config
 from fl.config.adapters.method import idle_flags
+from fl.config.arguments import in_arguments
 from fl.config.files import build_config, settings_of
 from fl.config.references import ARRAYS
+from fl.config.saving import WithCode, from_plain, has_code, to_plain
 from fl.config.user_code import explained
 from fl.config.wording import in_flags
 from fl.data.dataset import MAX_PROBES, Dataset, Units
-from fl.errors import InputError
+from fl.errors import InputError, without_resuming
 from fl.experiment import prepare, with_default_kind
+from fl.inference.programs import make_room
 from fl.models.flax_function import FlaxModule
 
 __all__ = ["Regressor"]
@@ -42,6 +47,7 @@ SECTIONS = {
     ),
     "inference": ("method", "chains", "warmup", "draws"),
 }
+FITTED = ("config_", "dataset_", "posterior_")
 BLOCK = 1024
 """Rows per prediction. A large prediction is thinned, and a row's result must not depend on the others."""
 
@@ -107,21 +113,22 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        config = self._config()
+        with self._explained():
+            config = self._config()
         x, targets = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
         if not isinstance(targets, np.ndarray):
             raise InputError("y is sparse; pass y.toarray()")
         dataset = self._dataset(x, targets.astype(float).reshape(len(x), -1))
-        experiment = prepare(config, dataset, self.features)
-        with explained():
+        with self._explained():
+            experiment = prepare(config, dataset, self.features)
+            make_room(experiment.method.problem)
             self.posterior_ = inference.fit(experiment.method)
         self.config_, self.dataset_ = experiment.config, experiment.dataset
         self.metrics_ = dict(self.posterior_.metrics)
         self._target_shape = targets.shape[1:]
         for warning in (*map(in_flags, self.posterior_.warnings), *idle_flags(experiment.method)):
-            warnings.warn(
-                warning, UserWarning if self.posterior_.converged else ConvergenceWarning, stacklevel=2
-            )
+            kind = UserWarning if self.posterior_.converged else ConvergenceWarning
+            warnings.warn(self._reworded(warning), kind, stacklevel=2)
         return self
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
@@ -141,6 +148,34 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """The draws; see `fl.draws.to_arviz`. The probes are the first training rows."""
         check_is_fitted(self, "posterior_")
         return draws.to_arviz(self.posterior_, self.dataset_, weights)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A fit of one of fl's own models is saved as arrays and text, which skops can store."""
+        state = dict(super().__getstate__())
+        if "posterior_" in state and not has_code(self.config_):
+            state["_fit"] = to_plain(*(state.pop(name) for name in FITTED))
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        fitted = dict(zip(FITTED, from_plain(state["_fit"]), strict=True)) if "_fit" in state else {}
+        super().__setstate__({name: value for name, value in state.items() if name != "_fit"} | fitted)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        state = self.__getstate__()
+        plain = self.features is None and "posterior_" not in state
+        return copyreg.__newobj__, (type(self),), state if plain else WithCode(state)  # type: ignore[attr-defined]
+
+    def _reworded(self, message: str) -> str:
+        return without_resuming(in_arguments(message, self.get_params(deep=False)))
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            with explained():
+                yield
+        except InputError as error:
+            error.args = (self._reworded(str(error)),)
+            raise
 
     def _inputs(self, X: ArrayLike) -> Float[np.ndarray, "rows dim"]:
         check_is_fitted(self, "posterior_")

@@ -13,7 +13,9 @@ from numpy.typing import ArrayLike as Rows
 
 from fl.arrays import as_rows, by_name
 from fl.backend import batched, cores, on_all_cores
+from fl.errors import InputError
 from fl.inference.prediction import Prediction
+from fl.inference.programs import padded
 from fl.memory import require_memory
 from fl.models import FeatureModel, Model
 from fl.models.own_code import require_unchanged
@@ -25,6 +27,7 @@ PREDICTION_FLOATS = 20_000_000
 POINTS_PER_CALL = 2048
 BATCH_FLOATS = 100_000_000
 """The working memory of the draws that an accelerator visits at once."""
+X64_REMEDY = 'call jax.config.update("jax_enable_x64", True) first'
 
 
 class Draw(NamedTuple):
@@ -228,21 +231,28 @@ class Posterior:
         kept = self.thin(max(PREDICTION_FLOATS // max(len(at) * np.shape(self.y)[1], 1), 1))
         starts = range(0, max(len(at), 1), POINTS_PER_CALL)
         means, variances, noises = zip(
-            *(kept.each(_component, at[start : start + POINTS_PER_CALL]) for start in starts), strict=True
+            *(kept.each(_component, padded(at[start : start + POINTS_PER_CALL])) for start in starts),
+            strict=True,
         )
         tasks = np.ones(np.shape(self.y)[1])
         return Prediction(
             kept.weights,
-            np.concatenate(means, axis=1),
-            np.concatenate(variances, axis=1)[:, :, None] * tasks,
+            np.concatenate(means, axis=1)[:, : len(at)],
+            np.concatenate(variances, axis=1)[:, : len(at), None] * tasks,
             noises[0][:, None] * tasks,
         )
 
     def _inputs(self, x: Rows) -> Float[np.ndarray, "rows dim"]:
-        require_unchanged(self.model, np.shape(self.x)[1])
+        with jax.enable_x64(True):
+            require_unchanged(self.model, np.shape(self.x)[1])
         return as_rows(by_name(x, self.inputs), "the inputs", columns=np.shape(self.x)[1])
 
     def _blocks(self, function: Callable, args: tuple, average: bool) -> list:
+        """They are computed in float64, even if the user's program has turned JAX's x64 mode off."""
+        if self.model.noise.centre.get_value().dtype != np.float64:
+            raise InputError(
+                f"this fit was loaded with JAX's x64 mode off, and has lost digits; {X64_REMEDY}"
+            )
         floats = sum(values[0].size for values in jax.tree.leaves((self.theta, self.readout)))
         # Chains are visited in chunks of any length, and must meet the same program each time.
         size = 1 if len(self) == 1 and not self.chains else min(max(BLOCK_FLOATS // (floats + 1), 1), BLOCK)
@@ -251,13 +261,15 @@ class Posterior:
             stride, batch = size, min(BATCH_FLOATS // working, size)
         else:
             stride, batch = size if average else min(size, -(-len(self) // cores())), 1
-        fixed, args = jax.device_put(((self.model, self.x, self.y), args))
+        with jax.enable_x64(True):
+            fixed, args = jax.device_put(((self.model, self.x, self.y), args))
 
         def run(start: int) -> Any:
             draws, count = np.minimum(start + np.arange(size), len(self) - 1), min(stride, len(self) - start)
             theta, readout = jax.tree.map(lambda values: values[draws], (self.theta, self.readout))
             block = (theta, readout, draws, self.weights[draws])
-            results = _over_block(function, average, batch, fixed, block, np.int64(count), args)
+            with jax.enable_x64(True):
+                results = _over_block(function, average, batch, fixed, block, np.int64(count), args)
             results = jax.device_get(results)
             return results if average else jax.tree.map(lambda values: values[:count], results)
 

@@ -1,8 +1,15 @@
+import re
+
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
+import fl
 from fl.config import Config, InferenceConfig, ModelConfig, resolve_model
+from fl.config.adapters.method import idle_flags, unread_options
+from fl.config.files import build_config
 from fl.errors import InputError
+from fl.experiment import prepare
 from fl.inference import Problem, chosen_method, guards
 from fl.models import build_model
 
@@ -22,3 +29,62 @@ def test_batched_copies_all_count_against_memory(method, option, monkeypatch):
     monkeypatch.setattr(guards, "batched", lambda: True)
     with pytest.raises(InputError, match=f"lower `method.{option}`"):
         guards.check_memory(chosen)
+
+
+@pytest.fixture
+def prepared(monkeypatch):
+    """On a machine of 16 GiB."""
+    monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"total": 2**34}))
+    return lambda settings: prepare(build_config({"data.n_train": 20, "data.n_test": 2} | settings))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"inference.rungs": 10**8}, "^--inference.rungs 100,000,000 is more than 500"),
+        ({"inference.chains": 10**7}, "lower --inference.chains$"),
+        ({"inference.chains": 8, "inference.draws": 10**9}, "lower --inference.draws$"),
+        ({"inference.draws": 10**9, "inference.target_ess": 10}, "lower --inference.draws$"),
+        ({"inference.warmup": 10**9}, "lower --inference.warmup$"),
+        ({"inference.method": "smc", "inference.particles": 10**400}, "lower --inference.particles$"),
+        ({"inference.method": "map", "inference.steps": 10**12}, "lower --inference.steps$"),
+        ({"inference.method": "ensemble", "inference.members": 10**8}, "lower --inference.members$"),
+        ({"data.n_train": 10**9}, r"; use at most [\d,]+ rows$"),
+        ({"data.n_train": 10**9, "model.kind": "gp"}, r"; use at most [\d,]+ rows$"),
+        ({"data.n_train": 10**5, "model.kind": "gp"}, "rows, or use --model.kind rff"),
+        ({"data.n_train": 10**7}, r"rows, or use a --model.width \d+ times smaller"),
+        ({"model.width": 10**400}, "^--model.width 10+: should be less than"),
+        ({"model.depth": 10**18}, "--model.depth"),
+        ({"model.noise": 1e200}, r"^--model.noise 1e\+200 is too large"),
+        ({"model.lengthscale": 1e-200}, "^--model.lengthscale 1e-200 is too small"),
+        ({"model.kind": "gp", "model.variance": 1e308}, "too large.*lower --model.variance"),
+    ],
+)
+def test_a_refusal_names_the_option_at_fault(settings, message, prepared):
+    with pytest.raises(InputError, match=message):
+        prepared(settings)
+
+
+def test_a_containers_limit_counts_and_the_advised_rows_fit_in_it(monkeypatch):
+    monkeypatch.setattr("distributed.system.memory_limit", lambda: 2**29)
+    model = build_model(resolve_model(Config(model=ModelConfig(kind="gp"))), 1, Config().stream("features"))
+    with pytest.raises(InputError, match=r"this job is limited to 0\.5 GiB") as refusal:
+        guards.check_size(model, 4000)
+    most = int(re.search(r"at most ([\d,]+) rows", str(refusal.value))[1].replace(",", ""))
+    guards.check_size(model, most)
+    with pytest.raises(InputError):
+        guards.check_size(model, most + 1)
+
+
+def test_targets_that_overflow_are_named():
+    with pytest.raises(InputError, match=r"targets reach 1e\+200"):
+        fl.fit(fl.models.GP(), np.arange(2.0), [1e200, 0])
+
+
+@pytest.mark.parametrize("method", ["hmc", "sghmc", "nuts", "smc", "map"])
+def test_the_recorded_precision_is_the_one_that_runs(method, prepared):
+    experiment = prepared({"inference.method": method, "inference.precision": "float32"})
+    ran = getattr(experiment.method, "float32", False)
+    assert (experiment.config.inference.precision == "float32") == ran == (method == "hmc")
+    assert any("computes in float64" in note for note in idle_flags(experiment.method)) != ran
+    assert ("inference.rungs" in unread_options(experiment.config.inference)) == (method != "hmc")

@@ -31,7 +31,8 @@ def method_of(
 ) -> Method:
     """The bound method, whose `config` holds the flags with every default filled in.
 
-    It ignores the flags of other methods, so that one file can serve several.
+    It ignores the flags of other methods, so that one file can serve several. A precision that it ignores is
+    left out of `config`, which would otherwise misreport the arithmetic.
     """
     if config.method == "auto":
         config = replace(config, method=exact_method(problem.model))
@@ -43,6 +44,8 @@ def method_of(
     if is_reference(config.method):
         refuse_twice(Reference.of(config.method), flags, method)
     method = bound(method, problem, key_from(stream))
+    if config.precision == "float32" and "precision" not in cls.option_names():
+        config, vars(method)["float32_ignored"] = replace(config, precision=None), True
     vars(method)["config"] = showing(config, {n: v for n, v in method.options().items() if n != "method"})
     return method
 
@@ -52,9 +55,19 @@ def flags_of(method: Method) -> InferenceConfig:
     return vars(method)["config"]
 
 
+def unread_options(config: InferenceConfig) -> set[str]:
+    """The dotted names of the options that this method, if it is one of fl's, does not have."""
+    if config.method not in HOMES:
+        return set()
+    read = {"method", *method_class(config.method).option_names()}
+    return {f"inference.{entry.name}" for entry in fields(config) if entry.name not in read}
+
+
 def idle_flags(method: Method) -> list[str]:
     """Sentences on the flags that a user might expect this method to read."""
     config, notes = flags_of(method), []
+    if vars(method).get("float32_ignored"):
+        notes.append(f"--inference.precision float32 had no effect: {method.name} computes in float64.")
     if config.method == "smc" and (config.draws or config.warmup):
         notes.append(
             "--inference.draws and --inference.warmup had no effect: smc spends --inference.particles."
