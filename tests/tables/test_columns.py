@@ -54,6 +54,14 @@ def test_digits_can_be_kept_from_being_dates(write, read):
     assert [row[0] for row in rows] == [20200101, 20200305]
 
 
+def test_six_digits_are_years_and_months_only_on_request(write, read):
+    codes = [190001, 200005, 210010, 195002]
+    rows, dataset = read(file := write(column("code", codes)))
+    assert [row[0] for row in rows] == codes and "--data.date-format %Y%m" in " ".join(dataset.notes)
+    expected = years([date(code // 100, code % 100, 1) for code in codes])
+    np.testing.assert_allclose([row[0] for row in read(file, date_format="%Y%m")[0]], expected, rtol=1e-14)
+
+
 def test_categories_become_indicators_and_incomplete_rows_are_counted(write, read):
     text = "site,sex,y\nb,f,1\na,m,2\nNone,f,3\nb ,NA,4\na,m,\n a,f,7\n"
     rows, dataset = read(write(text))
@@ -97,6 +105,11 @@ def test_a_second_target_does_not_leak_into_the_inputs(write, read):
     assert read(file)[1].inputs == read(file, target=("Y1",))[1].inputs == ("X1",)
     assert read(file, target=("y2", "Y1"))[0] == [[1, 6, 5], [4, 3, 2]]
     assert read(file, inputs=("X1", "Y1"))[1].inputs == ("X1", "Y1")
+
+
+def test_coordinates_are_not_taken_for_targets(write, read):
+    dataset = read(write("x1,y1,x2,y2\n1,5,6,3\n4,2,3,9\n"))[1]
+    assert dataset.inputs == ("x1", "y1", "x2") and "if it is another target" in " ".join(dataset.notes)
 
 
 def test_a_code_for_missing_is_pointed_out_and_can_be_dropped(write, read):

@@ -25,3 +25,9 @@ def test_files_without_headers_match_in_full_or_by_their_inputs(write, load):
     assert values("0,2.5,0,8\n") == values("2.5,8\n") == [[8, 2.5]]
     with pytest.raises(InputError, match="3 columns and no header"):
         values("2.5,0,8\n")
+
+
+def test_a_run_that_read_six_digits_as_dates_still_does(write, load):
+    dataset = load(write("month,y\n197001,2\n198007,5\n"), date_format="%Y%m")
+    rows = read_new_rows(write("month\n197001\n", "new.csv"), dataset, ReadingOptions(), ReadingOptions())
+    assert rows.values.tolist() == [[1970]]

@@ -45,7 +45,10 @@ SAME = {
     "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "typographic minus": CLEAN.replace("-", "−"),
     "R write.csv": '"","a","b","y"\n' + joined('"{1}",{0}', LINES[1:]),
-    "R write.table": '"a" "b" "y"\n' + joined('"case{1}" {0}', LINES[1:]).replace(",", " "),
+    "bars in cells": "tag,a,b,y\n" + joined("p{1}|{1}|c,{0}", LINES[1:]),
+    "semicolons in cells": "tag,a,b,y\n" + joined("p{1};1;2;3;4;c,{0}", LINES[1:]),
+    "numbers in labels": "address,a,b,y\n" + joined("Flat 1 2 3 {1} Road,{0}", LINES[1:]),
+    "commas in cells": "name;a;b;y\n" + joined("Doe, J{1}, 3;{0}", [x.replace(",", ";") for x in LINES[1:]]),
     "pandas index": ",a,b,y\n" + joined("{1},{0}", LINES[1:]),
     "pandas index, saved twice": "Unnamed: 0.1,Unnamed: 0,a,b,y\n" + joined("{1},0,{0}", LINES[1:]),
     "numbered id": "ID,a,b,y\n" + joined("1{1},{0}", LINES[1:]),
@@ -76,13 +79,18 @@ AMBIGUOUS = [
         {"header": "ignore"},
     ),
     ("a,b,y\n" + joined("{1},{0}", LINES[1:]), "--data.header row-names", {"header": "row-names"}),
+    (
+        '"a" "b" "y"\n' + joined('"case{1}" {0}', LINES[1:]).replace(",", " "),
+        "3 names over rows of 4 fields.*--data.header row-names",
+        {"header": "row-names"},
+    ),
     ("0,1,2\n" + BODY, "names or data.*--data.header names", {"header": "names"}),
     ("450,520,y\n" + BODY, "line 1: 'y'.*--data.header names", {"header": "names"}),
     ("a,b,y\nm,s,kg\n" + BODY, "line 2: 'm'.*--data.skip-lines 2", {"skip_lines": (2,)}),
     (CLEAN + "1.375,23,5341.5\n", "totals.*--data.skip-lines 6", {"skip_lines": (6,)}),
     (CLEAN + "Total,23,5341.5\n", "--data.skip-lines 6", {"skip_lines": (6,)}),
     (CLEAN + "1,2\n", "line 6: 2 fields.*--data.skip-lines 6", {"skip_lines": (6,)}),
-    (CLEAN + "1,2,3,4\n", "line 6: 4 fields.*--data.skip-lines 6", {"skip_lines": (6,)}),
+    (CLEAN + "1,2,3,4\n", "line 6: 4 fields.*separator ','.*--data.skip-lines 6", {"skip_lines": (6,)}),
     (
         CLEAN + "1,unsure,3\n",
         "line 6: 'unsure' in column 'b'.*--data.missing unsure",
@@ -124,7 +132,8 @@ def test_ignoring_a_header_never_costs_a_row(write, read):
         ("a,y\n1,\n2,\n", {}, "target 'y' is empty"),
         ("a,y\n1,2\n", {}, "too few usable rows"),
         ("y\n1\n5\n", {}, "no input"),
-        ("a,y\n1,cat\n2,dog\n", {}, "target 'y'.*not numbers"),
+        ("a,y\n1,cat\n2,dog\n", {}, "target 'y'.*not numbers; give --data.target one of a$"),
+        ("a,y\nred,cat\nblue,dog\n", {}, "not numbers; no column has any"),
         ('a,y\n1,2\n3,"4\n5,6\n7,8\n', {}, "line 3.*quotation"),
         ("a,y\n1,2\n3,1e200\n", {}, "too large"),
         (CLEAN, {"target": ("yy",)}, "no column 'yy' for --data.target.*did you mean 'y'.*a, b, y"),
@@ -203,7 +212,7 @@ def test_a_workbook_is_read_from_the_sheet_with_the_table(tmp_path, read):
     sheet["H40"].number_format = "0.0"
     book.save(tmp_path / "t.XLSX")
     rows, dataset = read(tmp_path / "t.XLSX")
-    assert (rows, dataset.inputs) == (ROWS, ("a", "b"))
+    assert (rows, dataset.inputs, dataset.source["test_lines"]) == (ROWS, ("a", "b"), [8])
 
     other = book.create_sheet("other")
     for row in [["day", "y"], [date(1970, 1, 1), 5], [date(2370, 1, 1), 3]]:
@@ -219,6 +228,20 @@ def test_a_parquet_index_is_never_the_target(tmp_path, read):
     frame.to_parquet(tmp_path / "t.parquet")
     rows, dataset = read(tmp_path / "t.parquet")
     assert (rows, dataset.inputs, dataset.targets) == (ROWS, ("a", "b"), ("y",))
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx", "npz"])
+def test_durations_are_seconds(suffix, tmp_path, read):
+    seconds, file = [90, 5400, 2 * 86400 + 1, 30], tmp_path / f"t.{suffix}"
+    frame = pd.DataFrame({"wait": pd.to_timedelta(seconds, unit="s"), "y": [4, 1, 7, 2]})
+    if suffix == "xlsx":
+        book = openpyxl.Workbook()
+        for row in [["wait", "y"], *frame.itertuples(index=False)]:
+            book.active.append(row)
+        book.save(file)
+    else:
+        frame.to_parquet(file) if suffix == "parquet" else np.savez(file, **frame)
+    assert read(file)[0] == [[90, 4], [5400, 1], [172801, 7], [30, 2]]
 
 
 def test_the_array_named_y_is_the_target_of_an_npz(tmp_path, read):

@@ -1,13 +1,12 @@
 """What one cell says: nothing, a number, a date or a label."""
 
-import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from datetime import UTC, date, datetime
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
-Cell = str | int | float | datetime
+Cell = str | int | float | datetime | timedelta
 """An empty cell is ""."""
 
 SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
@@ -26,18 +25,14 @@ _DRESSED = re.compile(r"\W{0,3}\d[\d.,' /:]*([eEdD][+-]?\d+)? ?\D{0,5}|[+-]?inf(
 _DATE_LIKE = re.compile(r"(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?[- ][A-Za-z]{3,9}\.?[- ]\d{2,4})([ T].*)?")
 
 _DAYS = (
-    *(f"{order}".replace("/", mark) for order in ("%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y") for mark in "/-."),
-    *(
-        order.replace("%b", month)
-        for order in ("%d %b %Y", "%d-%b-%Y", "%b %d, %Y")
-        for month in ("%b", "%B")
-    ),
+    *(order.replace("/", mark) for order in ("%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y") for mark in "/-."),
+    *(order.format(month) for order in ("%d {} %Y", "%d-{}-%Y", "{} %d, %Y") for month in ("%b", "%B")),
 )
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 _PARTS = ("%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%H:%M", "%H:%M:%S")
 DATE_FORMATS = ("iso", *(day + clock for day in _DAYS for clock in _CLOCKS), *_PARTS)
 DIGIT_FORMATS = ("%Y%m", "%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S")
-"""Dates that could pass for numbers."""
+"""Dates that could pass for numbers. The first fits too many of them to be assumed."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SECONDS_PER_YEAR = 365.2425 * 86400
@@ -51,7 +46,7 @@ def tidy(value: object) -> Cell:
         return ""
     if isinstance(value, bool):
         return str(value).upper()
-    if isinstance(value, int | float | datetime):
+    if isinstance(value, int | float | datetime | timedelta):
         return value
     if isinstance(value, date):
         return datetime(value.year, value.month, value.day)
@@ -65,6 +60,9 @@ def label(cell: Cell) -> str:
 
 
 def number(cell: Cell, decimal: str = ".", grouped: bool = False) -> float | None:
+    """A duration is in seconds."""
+    if isinstance(cell, timedelta):
+        return cell.total_seconds()
     if not isinstance(cell, str):
         return None if isinstance(cell, datetime) else float(cell)
     text = cell.replace("−", "-")
@@ -88,12 +86,9 @@ def resembles_date(cell: Cell) -> bool:
         return isinstance(cell, datetime)
     if is_number(cell) or not re.search(r"\d{4}|\d[-/.: ]\w+[-/. ]\d|\d:\d", cell):
         return False
-    return bool(_DATE_LIKE.fullmatch(cell)) or any(year(cell, form) is not None for form in _formats(cell))
-
-
-def _formats(cell: str) -> Iterable[str]:
     # Trying a format is slow, and one can match only if the cell has its punctuation.
-    return (form for form in DATE_FORMATS if all(mark in cell for mark in "/-.:," if mark in form))
+    forms = (form for form in DATE_FORMATS if all(mark in cell for mark in "/-.:," if mark in form))
+    return bool(_DATE_LIKE.fullmatch(cell)) or any(year(cell, form) is not None for form in forms)
 
 
 def decimal_mark(cells: Iterable[Cell]) -> str:
@@ -109,11 +104,9 @@ def year(cell: Cell, form: str) -> float | None:
     """A date as 1970 plus the mean Gregorian years since then. Without a zone it is taken as UTC."""
     if not isinstance(cell, datetime):
         text = label(cell)
-        if form in DIGIT_FORMATS and not (len(text) == len(form) + 2 and text.isdecimal()):
+        if form == "iso" and not re.match(r"\d{4}-\d\d-\d\d", text):
             return None
         try:
-            if form == "iso" and not re.match(r"\d{4}-\d\d-\d\d", text):
-                return None
             cell = datetime.fromisoformat(text) if form == "iso" else datetime.strptime(text, form)
         except (ValueError, re.error):
             return None
@@ -121,19 +114,3 @@ def year(cell: Cell, form: str) -> float | None:
             return None
     moment = cell if cell.tzinfo else cell.replace(tzinfo=UTC)
     return 1970 + (moment - _EPOCH).total_seconds() / _SECONDS_PER_YEAR
-
-
-def fitting(cells: Sequence[Cell], forms: Iterable[str]) -> list[str]:
-    """The formats that read every cell, leaving out any that reads them as an earlier one does."""
-    readings: dict[tuple, str] = {}
-    for form in forms:
-        if all(year(cell, form) is not None for cell in cells):
-            readings.setdefault(tuple(year(cell, form) for cell in cells), form)
-            if form == "iso":
-                break
-    return list(readings.values())
-
-
-def is_usable(value: float | None) -> bool:
-    """A variance is a square, so a number must have one."""
-    return value is not None and math.isfinite(value * value)

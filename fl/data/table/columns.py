@@ -1,9 +1,11 @@
 """What kind of thing a column holds, and how it becomes numbers."""
 
+import itertools
+import math
 import shlex
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -69,18 +71,27 @@ class Reader:
             if str(cell).lower() not in words and not (codes and self.number(cell) in codes)
         }
 
+    def kind(self, place: int) -> Literal["empty", "date", "number", "text"]:
+        """What most of the column's cells look like. The others are refused when it is encoded."""
+        values, given = list(self.present(place).values()), self.options.date_format
+        forms = () if given == "none" else (*filter(None, [given]), *cells.DIGIT_FORMATS[1:])
+        if not values:
+            return "empty"
+        tests = (partial(cells.year, form=form) for form in forms)
+        if _mostly(cells.resembles_date, values) or any(_mostly(test, values, 0.9) for test in tests):
+            return "date"
+        return "number" if _mostly(cells.resembles_number, values) else "text"
+
     def encode(self, place: int, column: Column) -> Float[np.ndarray, "rows features"]:
         """A category that the column does not know is missing too."""
         if column.kind == "category":
             return self._indicators(place, column)
-        present = self.present(place)
-        read: Callable[[Cell], float | None] = self.number
-        if column.kind == "date":
-            form = self.date_format(place, column.date_format)
-            read = lambda cell: cells.year(cell, form)  # noqa: E731
+        form = self.date_format(place, column.date_format) if column.kind == "date" else None
         values = np.full((len(self.table), 1), np.nan)
-        for row, cell in present.items():
-            if not cells.is_usable(value := read(cell)):
+        for row, cell in self.present(place).items():
+            value = cells.year(cell, form) if form else self.number(cell)
+            # A variance is a square, so a number must have one.
+            if value is None or not math.isfinite(value * value):
                 raise self.not_a_number(row, place)
             values[row] = value
         return values
@@ -88,22 +99,21 @@ class Reader:
     def date_format(self, place: int, known: str | None = None) -> str:
         """The user's format or the `known` one if it fits, else the only usual one that does."""
         present = self.present(place)
-        dates = list(dict.fromkeys(present.values()))
-        given = [form for form in (self.options.date_format, known) if form is not None]
-        forms = cells.fitting(dates, given)[:1] or cells.fitting(
-            dates, cells.DATE_FORMATS + cells.DIGIT_FORMATS
-        )
-        if len(forms) == 1:
-            return forms[0]
-        if forms:
-            row = next(
-                row for row, c in present.items() if cells.year(c, forms[0]) != cells.year(c, forms[1])
-            )
-            choices = " or ".join(f"`data.date_format` {shlex.quote(form)}" for form in forms)
+        rows, given = list(present), [*filter(None, (self.options.date_format, known)), "iso"]
+        readings: dict[tuple, str] = {}
+        for form in (*given, *cells.DATE_FORMATS, *cells.DIGIT_FORMATS[1:]):
+            years = tuple(itertools.takewhile(bool, (cells.year(cell, form) for cell in present.values())))
+            if len(years) == len(rows) and form in given:
+                return form
+            readings.setdefault(years, form)
+        whole = {years: form for years, form in readings.items() if len(years) == len(rows)}
+        if len(whole) == 1:
+            return whole.popitem()[1]
+        if whole:
+            row = next(row for row, *years in zip(rows, *whole, strict=True) if len(set(years)) > 1)
+            choices = " or ".join(f"`data.date_format` {shlex.quote(form)}" for form in whole.values())
             raise InputError(f"{self.table.at(row, place)} could be either of two dates; say {choices}")
-        sample = dates[:: max(len(dates) // 20, 1)]
-        best = max((*given, *cells.DATE_FORMATS), key=lambda f: sum(bool(cells.year(c, f)) for c in sample))
-        row = next(row for row, cell in present.items() if cells.year(cell, best) is None)
+        row = rows[max(map(len, readings))]
         raise InputError(
             f"{self.table.at(row, place)} is not a date in a known format; give the format, as in "
             f"`data.date_format` %d/%m/%y, or {self.table.skipping(row)}"
@@ -128,20 +138,14 @@ class Reader:
     def _indicators(self, place: int, column: Column) -> Float[np.ndarray, "rows features"]:
         what = f"the {len(column.levels)} categories of {shown(column.name)}"
         require_memory(4 * len(self.table) * len(column.levels), what, "leave it out of `data.inputs`")
-        spellings = {likeness(level): level for level in column.levels}
-        known = {level: level for level in column.levels}
         values = np.full((len(self.table), len(column.indicated)), np.nan)
-        indicated = np.array(column.indicated, dtype=object)
         for row, cell in self.present(place, frozenset()).items():
-            level = known.get(label(cell))
-            if level is None and len(spellings) == len(known) and label(cell).lower() not in cells.MISSING:
-                level = spellings.get(likeness(label(cell)))
-            if level is not None:
-                values[row] = indicated == np.array(level, dtype=object)
+            if (level := label(cell)) in column.levels:
+                values[row] = [level == each for each in column.indicated]
         return values
 
 
-def likeness(level: str) -> str:
-    """What two spellings of one label have in common."""
-    visible = "".join(filter(str.isprintable, level))
-    return unicodedata.normalize("NFKC", visible).casefold().rstrip(".")
+def _mostly(test: Callable[[Cell], object], values: list[Cell], share: float = 0.5) -> bool:
+    """Whether the test holds for this share of the cells, or of the different cells, in an even sample."""
+    samples = {tuple(some[:: len(some) // 100 + 1]) for some in (values, list(dict.fromkeys(values)))}
+    return any(sum(map(bool, map(test, sample))) >= share * len(sample) for sample in samples)

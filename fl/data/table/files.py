@@ -11,10 +11,10 @@ import numpy as np
 
 from fl.data.table.bundled import bundled_csv
 from fl.data.table.cells import is_number, tidy
-from fl.data.table.grid import Grid, Row, Table
+from fl.data.table.grid import SAMPLE, Grid, Row, Table
 from fl.data.table.layout import lay_out
 from fl.data.table.options import BUNDLED, ReadingOptions
-from fl.data.table.text import SAMPLE, read_text
+from fl.data.table.text import read_text
 from fl.data.table.wording import listed, shown
 from fl.errors import InputError
 from fl.memory import require_memory
@@ -26,7 +26,7 @@ UNREAD = (".xls", ".xlsb", ".ods", ".json", ".jsonl", ".pkl", ".pickle", ".mat",
 PACKED = (".gz", ".bz2", ".xz", ".zip", ".zst")
 
 
-def _content(path: str) -> bytes:
+def read_bytes(path: str) -> bytes:
     if path.startswith(BUNDLED):
         return bundled_csv(path)
     file = Path(path).expanduser()
@@ -42,7 +42,7 @@ def read_table(path: str, options: ReadingOptions, skippable: bool = True) -> Ta
     if suffix in UNREAD + PACKED:
         remedy = "unpack it" if suffix in PACKED else "save it as CSV, .xlsx, .parquet or .npz"
         raise InputError(f"{path}: fl does not read {suffix} files; {remedy}")
-    if not (content := _content(path)):
+    if not (content := read_bytes(path)):
         raise InputError(f"{path} is empty")
     if suffix in READERS:
         try:
@@ -69,8 +69,9 @@ def _require_room(cells: float, path: str) -> None:
     require_memory(cells * FLOATS_PER_CELL, f"reading {path}", "use a sample of its rows")
 
 
-def _unpacked_bytes(content: bytes) -> int:
-    return sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
+def _require_unpacked_room(content: bytes, path: str) -> None:
+    members = zipfile.ZipFile(io.BytesIO(content)).infolist()
+    _require_room(sum(member.file_size for member in members) / BYTES_PER_CELL, path)
 
 
 def _rows(records: Iterable[Sequence[object]], options: ReadingOptions) -> list[Row]:
@@ -79,34 +80,23 @@ def _rows(records: Iterable[Sequence[object]], options: ReadingOptions) -> list[
 
 
 def _workbook(content: bytes, path: str, options: ReadingOptions) -> Grid:
-    import openpyxl
+    import pandas as pd
 
-    _require_room(_unpacked_bytes(content) / BYTES_PER_CELL, path)
-    sheets = {}
-    with warnings.catch_warnings(action="ignore"):  # They concern styles and extensions, never values.
-        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-        for sheet in book.worksheets:
-            if options.sheet in (None, sheet.title):
-                # Some programs state a wrong size, and the reader would stop there.
-                sheet.reset_dimensions()
-                sheets[sheet.title] = _rows(sheet.iter_rows(values_only=True), options)
-    if not sheets:
-        raise InputError(f"{path} has no such sheet; give `data.sheet` one of {listed(book.sheetnames)}")
-    filled = [title for title, rows in sheets.items() if any(row.filled for row in rows)] or [
-        next(iter(sheets))
-    ]
-    numeric = [t for t in filled if sum(any(map(is_number, row.cells)) for row in sheets[t][:SAMPLE]) > 1]
-    title, *others = numeric or filled
+    _require_unpacked_room(content, path)
+    # The warnings concern styles and extensions, never values.
+    with warnings.catch_warnings(action="ignore"), pd.ExcelFile(io.BytesIO(content), "openpyxl") as book:
+        if options.sheet not in (None, *book.sheet_names):
+            raise InputError(f"{path} has no such sheet; give `data.sheet` one of {listed(book.sheet_names)}")
+        frames = book.parse(options.sheet and [options.sheet], header=None, dtype=object, na_filter=False)
+    # pandas gives NaN only for an error such as #DIV/0!, which must not pass for an empty cell.
+    sheets = {title: _rows(frame.fillna("#N/A").to_numpy(), options) for title, frame in frames.items()}
+    tables = [t for t, rows in sheets.items() if sum(any(map(is_number, r.cells)) for r in rows[:SAMPLE]) > 1]
+    title, *others = tables or [t for t, rows in sheets.items() if rows] or [*sheets][:1]
     if others:
         raise InputError(
             f"{path} has tables on the sheets {listed([title, *others])}; pick one with `data.sheet`"
         )
-    width = max((len(row.cells) for row in sheets[title]), default=0)
-    rows = [Row(line, cells + [""] * (width - len(cells))) for line, cells, _ in sheets[title]]
-    notes = (f"Read the sheet {shown(title)}.",) if len(filled) > 1 else ()
-    return Grid(
-        [row for row in rows if row.filled], blanks=[row for row in rows if not row.filled], notes=notes
-    )
+    return Grid(sheets[title], notes=(f"Read the sheet {shown(title)}.",) * (len(sheets) > 1))
 
 
 def _parquet(content: bytes, path: str, options: ReadingOptions) -> Grid:
@@ -119,14 +109,12 @@ def _parquet(content: bytes, path: str, options: ReadingOptions) -> Grid:
     index = (table.schema.pandas_metadata or {}).get("index_columns", [])
     table = table.select(sorted(range(table.num_columns), key=lambda i: table.column_names[i] not in index))
     names = ["" if name.startswith("__index_level_") else str(tidy(name)) for name in table.column_names]
-    return Grid(
-        _rows(zip(*(column.to_pylist() for column in table.columns), strict=True), options), names=names
-    )
+    return Grid(_rows(zip(*(column.to_pylist() for column in table.columns), strict=True), options), names)
 
 
 def _npz(content: bytes, path: str, options: ReadingOptions) -> Grid:
     """A vector is a column, and a matrix X is the columns X1, X2, …"""
-    _require_room(_unpacked_bytes(content) / BYTES_PER_CELL, path)
+    _require_unpacked_room(content, path)
     try:
         arrays = dict(np.load(io.BytesIO(content), allow_pickle=False))
     except ValueError as error:
@@ -135,7 +123,7 @@ def _npz(content: bytes, path: str, options: ReadingOptions) -> Grid:
         raise InputError(f"{path} holds pickled objects, which fl never loads; save plain arrays") from None
     shapes = listed(f"{name} {array.shape}" for name, array in arrays.items())
     if len({array.shape[:1] for array in arrays.values()}) != 1 or any(
-        array.ndim not in (1, 2) or array.dtype.kind not in "biufUM" for array in arrays.values()
+        array.ndim not in (1, 2) or array.dtype.kind not in "biufUMm" for array in arrays.values()
     ):
         raise InputError(f"{path} holds {shapes}; save only real vectors and matrices with one row per case")
     if any("test" in name.lower().split("_") for name in arrays) and any("train" in name for name in arrays):
@@ -144,12 +132,14 @@ def _npz(content: bytes, path: str, options: ReadingOptions) -> Grid:
     columns, places = [], {}
     for name in sorted(arrays, key=lambda name: name.lower() in ("y", "target", "targets")):
         array = arrays[name]
-        plain = {"M": "datetime64[us]", "b": "int64"}.get(array.dtype.kind, array.dtype)
+        plain = {"M": "datetime64[us]", "m": "timedelta64[us]", "b": "int64"}.get(
+            array.dtype.kind, array.dtype
+        )
         own = np.atleast_2d(array.astype(plain).T).tolist()
         places[name] = list(range(len(names), len(names) + len(own)))
         names += [name] if len(own) == 1 else [f"{name}{i + 1}" for i in range(len(own))]
         columns += own
-    return Grid(_rows(zip(*columns, strict=True), options), names=names, arrays=places)
+    return Grid(_rows(zip(*columns, strict=True), options), names, places)
 
 
 READERS = {".xlsx": _workbook, ".xlsm": _workbook, ".parquet": _parquet, ".pq": _parquet, ".npz": _npz}

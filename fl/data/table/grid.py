@@ -1,7 +1,9 @@
 """A file's cells, before and after its header is found."""
 
 import difflib
-from dataclasses import dataclass, field
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,30 +11,32 @@ from fl.data.table.cells import Cell
 from fl.data.table.wording import listed, shown
 from fl.errors import InputError
 
+SAMPLE = 300
+"""The rows from which a file's separator and header are found."""
+
 
 class Row(NamedTuple):
     line: int
     cells: list[Cell]
-    quoted: bool = False
-    """The line starts with a quotation mark."""
+    comment: bool = False
 
     @property
     def filled(self) -> int:
         return sum(cell != "" for cell in self.cells)
 
 
-@dataclass(frozen=True)
-class Grid:
-    """The rows that hold anything."""
-
+class Grid(NamedTuple):
     rows: list[Row]
-    comments: list[Row] = field(default_factory=list)
-    blanks: list[Row] = field(default_factory=list)
     names: list[str] | None = None
     """Where the format itself names the columns."""
-    arrays: dict[str, list[int]] = field(default_factory=dict)
+    arrays: Mapping[str, list[int]] = {}
     """The columns of each array of an NPZ file."""
     notes: tuple[str, ...] = ()
+    separator: str = ""
+
+
+def usual_width(rows: list[Row]) -> int:
+    return statistics.mode(len(row.cells) for row in reversed(rows)) if rows else 0
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Table:
     """Each row's line in the file, from 1."""
     blanks: list[int]
     """The lines of rows whose cells are all empty."""
-    arrays: dict[str, list[int]]
+    arrays: Mapping[str, list[int]]
     notes: tuple[str, ...]
     skippable: bool = True
     """`data.skip_lines` applies to this file."""
@@ -62,13 +66,9 @@ class Table:
         """The columns that have a name or a value."""
         return [i for i, cells in enumerate(self.columns) if self.header[i] or any(c != "" for c in cells)]
 
-    @cached_property
-    def _names(self) -> dict[int, str]:
-        return {column: self.name(column) for column in self.present}
-
     def find(self, name: str, wanted_by: str, by_number: bool = False) -> int:
         """The column of this name, in any letter case if none has it exactly."""
-        names = self._names
+        names = {column: self.name(column) for column in self.present}
         found = [column for column, own in names.items() if own == name]
         found = found or [column for column, own in names.items() if own.casefold() == name.casefold()]
         if len(found) > 1:

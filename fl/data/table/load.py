@@ -8,7 +8,7 @@ from fl.data.dataset import MAX_PROBES, Dataset, Units
 from fl.data.table import cells
 from fl.data.table.cells import label
 from fl.data.table.checks import refuse_totals, suspicions
-from fl.data.table.columns import Column, Reader
+from fl.data.table.columns import Reader
 from fl.data.table.encoding import Encoded, encode, encode_like
 from fl.data.table.files import read_table, refuse_idle_options
 from fl.data.table.options import TableOptions
@@ -25,8 +25,9 @@ def load_rows(options: TableOptions, split: np.random.SeedSequence) -> Dataset:
     reader, inputs, targets, left_out = choose(table, options)
     columns = [*inputs.values(), *targets.values()]
     width = None if any(table.header) else len(table.present)
-    if options.date_format not in (None, "none") and options.split not in ORDERED:
-        _require_dates(columns, options)
+    forms = (None, "none", *(column.date_format for column in columns))
+    if options.date_format not in forms and options.split not in ORDERED:
+        raise InputError(f"`data.date_format` {options.date_format} fits none of the inputs; mend or drop it")
 
     train = test = encode(reader, inputs | targets)
     train_rows, notes = _usable(train, options)
@@ -98,11 +99,6 @@ def _usable(rows: Encoded, options: TableOptions) -> tuple[np.ndarray, list[str]
     return usable, [f"Read {counted(len(table), 'row')} from {table.path}{lost}.", *table.notes]
 
 
-def _require_dates(columns: list[Column], options: TableOptions) -> None:
-    if not any(column.date_format == options.date_format for column in columns):
-        raise InputError(f"`data.date_format` {options.date_format} fits none of the inputs; mend or drop it")
-
-
 def _split_keys(reader: Reader, rows: np.ndarray, options: TableOptions) -> np.ndarray:
     """Each row's group or time, or else its place in the file."""
     if options.split_by is None:
@@ -117,11 +113,8 @@ def _split_keys(reader: Reader, rows: np.ndarray, options: TableOptions) -> np.n
     if options.split == "group":
         return np.array([label(present[row]) for row in rows])
     reader = Reader(table, options, [place])
-    values = list(present.values())
-    is_time = any(cells.resembles_number(cell) or cells.resembles_date(cell) for cell in values[:100])
-    column = describe(reader, place) if is_time or options.date_format else None
-    if column is None or column.kind == "category":
+    if reader.kind(place) == "text":
         raise InputError(
             f"`data.split_by` {shown(table.name(place))} holds no {noun}s; name numbers or dates"
         )
-    return reader.encode(place, column)[rows, 0]
+    return reader.encode(place, describe(reader, place))[rows, 0]

@@ -7,7 +7,7 @@ from pathlib import Path
 from fl.data.dataset import Dataset
 from fl.data.table.columns import Column
 from fl.data.table.encoding import Encoded, encode_like
-from fl.data.table.files import read_table, refuse_idle_options
+from fl.data.table.files import read_bytes, read_table, refuse_idle_options
 from fl.data.table.options import ReadingOptions
 
 HOUSE_STYLE = ("decimal", "date_format", "missing")
@@ -18,7 +18,7 @@ def read_new_rows(path: str, dataset: Dataset, trained: ReadingOptions, given: R
     """`given` overrides the options that the training file was read with."""
     refuse_idle_options([path], given)
     source = dataset.source
-    same_file = "sha256" in source and _has_hash(Path(path).expanduser(), source["sha256"]["file"])
+    same_file = "sha256" in source and has_hash(path, source["sha256"]["file"])
     inherited = {
         option.name: getattr(trained, option.name)
         for option in fields(ReadingOptions)
@@ -33,11 +33,7 @@ def read_new_rows(path: str, dataset: Dataset, trained: ReadingOptions, given: R
     return encode_like(table, options, columns, source["width_without_header"])
 
 
-def _has_hash(file: Path, sha256: str) -> bool:
-    if not file.is_file():
-        return False
-    try:
-        with file.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest() == sha256
-    except OSError:  # Reading the table reports it.
-        return False
+def has_hash(path: str, sha256: str | None) -> bool:
+    """A pipe is not read, since it could not be read again."""
+    file = Path(path).expanduser()
+    return file.is_file() and hashlib.sha256(read_bytes(path)).hexdigest() == sha256

@@ -2,12 +2,13 @@
 
 import re
 import shlex
+import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 
 from fl.data.table import cells
-from fl.data.table.cells import Cell, label
-from fl.data.table.columns import Column, Reader, likeness
+from fl.data.table.cells import label
+from fl.data.table.columns import Column, Reader
 from fl.data.table.grid import Table
 from fl.data.table.options import TableOptions
 from fl.data.table.wording import listed, shown
@@ -62,6 +63,7 @@ def choose(table: Table, options: TableOptions) -> tuple[Reader, Columns, Column
             notes.append(f"Left out the column {shown(table.name(place))}: {reason}.")
         else:
             inputs[place] = describe(reader, place, place in forced)
+            notes += _doubts(reader, place, targets) if not named and inputs[place].kind == "number" else []
     if not inputs:
         raise InputError(
             f"{table.path} has no input beside the target {shown(table.name(targets[0]))}; "
@@ -73,23 +75,23 @@ def choose(table: Table, options: TableOptions) -> tuple[Reader, Columns, Column
 
 
 def describe(reader: Reader, place: int, categorical: bool = False) -> Column:
-    table, name = reader.table, reader.table.name(place)
-    if categorical:
-        return Column(name, "category", levels=_levels(reader, place, frozenset()))
-    present = reader.present(place)
-    if not present:
+    table, name, kind = reader.table, reader.table.name(place), reader.kind(place)
+    present = reader.present(place, frozenset() if categorical else cells.MISSING)
+    levels = tuple(sorted({*map(label, present.values())})) if categorical or kind == "text" else ()
+    if not (levels if categorical else kind != "empty"):
         raise InputError(f"{table.path} has no usable rows: {shown(name)} has no values; see `data.inputs`")
-    if _holds_dates(reader, place):
+    if categorical:
+        return Column(name, "category", levels=levels)
+    if kind == "date":
         return Column(name, "date", reader.date_format(place))
     as_categories = f"`data.categorical` {shlex.quote(listed([name]))}"
-    if _mostly(cells.resembles_number, list(present.values())):
-        for row, cell in present.items():
+    if kind == "number":
+        for row, cell in reader.present(place).items():
             if reader.number(cell) is None:
                 hint = f"; for categories, say {as_categories}; to drop the column, see `data.inputs`"
                 raise InputError(f"{reader.not_a_number(row, place)}{'' if cells.is_number(cell) else hint}")
         return Column(name)
-    levels = _levels(reader, place, cells.MISSING)
-    if len(levels) > MAX_LEVELS or _are_identifiers(list(present.values())):
+    if len(levels) > MAX_LEVELS or _are_identifiers(reader, place):
         raise InputError(
             f"{table.path}: the column {shown(name)} has {len(levels)} different texts in {len(table)} rows; "
             f"leave it out of `data.inputs`, or give each a column of its own with {as_categories}"
@@ -97,7 +99,8 @@ def describe(reader: Reader, place: int, categorical: bool = False) -> Column:
     spellings: dict[str, str] = {}
     counts = Counter(present.values())
     for row, cell in sorted(present.items(), key=lambda entry: -counts[entry[1]]):
-        if (first := spellings.setdefault(likeness(label(cell)), label(cell))) != label(cell):
+        visible = unicodedata.normalize("NFKC", "".join(filter(str.isprintable, label(cell))))
+        if (first := spellings.setdefault(visible.casefold().rstrip("."), label(cell))) != label(cell):
             raise InputError(
                 f"{table.at(row, place)} looks like another spelling of {shown(first)}; "
                 f"mend it, or keep the two apart with {as_categories}"
@@ -110,56 +113,45 @@ def describe_target(reader: Reader, place: int, flag: str = "`data.target`") -> 
     name = shown(table.name(place))
     if not values:
         raise InputError(f"{table.path} has no usable rows: the target {name} is empty; see {flag}")
-    if not _mostly(cells.resembles_number, values):
+    if reader.kind(place) != "number" and not all(map(cells.is_number, values)):
+        numeric = listed(table.name(i) for i in table.present if reader.kind(i) == "number")
         raise InputError(
             f"{table.path}: the target {name} holds the likes of {shown(values[-1])}, not numbers; "
-            f"give {flag} one of {listed(map(table.name, table.present))}"
+            + (f"give {flag} one of {numeric}" if numeric else "no column has any, so see `data.separator`")
         )
     return Column(table.name(place))
 
 
-def _reason_to_leave_out(reader: Reader, place: int, targets: list[int]) -> str | None:
-    table, values = reader.table, list(reader.present(place).values())
-    if not values:
-        return "it has no values"
+def _is_like_target(table: Table, place: int, targets: list[int]) -> bool:
+    """As Y1 is like Y2. Only such columns that end the table together are taken for targets."""
     own, target = (NUMBERED_TARGET.fullmatch(table.name(i)) for i in (place, targets[0]))
-    if own and target and own[1] == target[1]:
+    return bool(own and target and own[1] == target[1])
+
+
+def _reason_to_leave_out(reader: Reader, place: int, targets: list[int]) -> str | None:
+    table, kind, values = reader.table, reader.kind(place), reader.present(place).values()
+    if kind == "empty":
+        return "it has no values"
+    if all(_is_like_target(table, i, targets) for i in table.present if i >= min(place, *targets)):
         return "it looks like another target (name it in `data.target` or `data.inputs` to use it)"
-    if _holds_dates(reader, place):
-        return None
     name = table.header[place]
     index = PANDAS_INDEX.fullmatch(name) or (place == table.present[0] and not name and any(table.header))
     labels = index or (ROW_LABELS.fullmatch(name) and len(set(values)) == len(table))
-    if labels and all(label(cell).isdecimal() for cell in values):
+    if labels and kind == "number" and all(label(cell).isdecimal() for cell in values):
         return "it only labels the rows (name it in `data.inputs` to use it)"
-    if not _mostly(cells.resembles_number, values) and _are_identifiers(values):
+    if kind == "text" and _are_identifiers(reader, place):
         return "most of its texts occur only once (see `data.categorical` and `data.date_format`)"
     return None
 
 
-def _holds_dates(reader: Reader, place: int) -> bool:
-    values, given = list(reader.present(place).values()), reader.options.date_format
-    forms = () if given == "none" else (*filter(None, [given]), *cells.DIGIT_FORMATS)
-    return _mostly(cells.resembles_date, values) or any(
-        _mostly(lambda cell, form=form: cells.year(cell, form) is not None, values, 0.9) for form in forms
-    )
+def _doubts(reader: Reader, place: int, targets: list[int]) -> Iterator[str]:
+    name, values = shown(reader.table.name(place)), reader.present(place).values()
+    if _is_like_target(reader.table, place, targets):
+        yield f"The column {name} is an input; if it is another target, name it in `data.ignore`."
+    if not reader.options.date_format and all(cells.year(cell, "%Y%m") for cell in values):
+        yield f"The column {name} is read as numbers; for years and months, say `data.date_format` %Y%m."
 
 
-def _mostly(test: Callable[..., bool], values: list[Cell], share: float = 0.5) -> bool:
-    """Whether the test holds for this share of the cells, or of the different cells, in an even sample."""
-    samples = {tuple(some[:: len(some) // 100 + 1]) for some in (values, list(dict.fromkeys(values)))}
-    return any(sum(map(test, sample)) >= share * len(sample) for sample in samples)
-
-
-def _are_identifiers(values: list[Cell]) -> bool:
-    different = len(set(values))
-    return different == len(values) > 3 or different > max(len(values) / 2, 10)
-
-
-def _levels(reader: Reader, place: int, markers: frozenset[str]) -> tuple[str, ...]:
-    levels = tuple(sorted({label(cell) for cell in reader.present(place, markers).values()}))
-    if not levels:
-        raise InputError(
-            f"{reader.table.path} has no usable rows: {shown(reader.table.name(place))} is empty"
-        )
-    return levels
+def _are_identifiers(reader: Reader, place: int) -> bool:
+    values = reader.present(place).values()
+    return len(set(values)) == len(values) > 3 or len(set(values)) > max(len(values) / 2, 10)
