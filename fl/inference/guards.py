@@ -4,6 +4,7 @@ import bisect
 import copy
 import math
 from dataclasses import fields, replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -37,7 +38,7 @@ CAUSE = (
 
 def require_x64() -> None:
     """The setting can be made for one thread, and chains run in others."""
-    if not all([jax.config.jax_enable_x64, *on_all_cores(lambda _: jax.config.jax_enable_x64, [0])]):
+    if {jax.dtypes.result_type(float), *on_all_cores(jax.dtypes.result_type, [float])} != {np.dtype(float)}:
         raise InputError(f"JAX's x64 mode has been turned off, and fl fits in float64; {X64_REMEDY}")
 
 
@@ -94,7 +95,7 @@ def _kept_floats(method: Method) -> int:
 def _costliest(method: Method) -> str:
     """The count that adds most to the memory by being above its default; else the usual ways to save some."""
     floats, savings = _kept_floats(method), {}
-    defaults = {entry.name: entry.default for entry in fields(method)}  # type: ignore[arg-type]
+    defaults: dict[str, Any] = {entry.name: entry.default for entry in fields(method)}
     for name, value in method.given().items():
         if type(value) is int:
             usual = defaults[name] if type(defaults[name]) is int else 1
@@ -120,8 +121,8 @@ def check_scales(problem: Problem) -> None:
             raise NumericalError(
                 f"`model.lengthscale` {values.min():g} is too small, as its square is 0 in float64; raise it"
             )
-    for what, values in ("inputs", problem.x), ("targets", problem.y):
-        if (largest := np.abs(np.asarray(values)).max(initial=0)) > LARGEST_SCALE:
+    for what, rows in ("inputs", problem.x), ("targets", problem.y):
+        if (largest := np.abs(np.asarray(rows)).max(initial=0)) > LARGEST_SCALE:
             raise NumericalError(
                 f"the {what} reach {largest:g}, whose square overflows float64; rescale them"
             )

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-MOST_PROBLEMS = 12
+MOST_PROBLEMS = 8
 
 _compiled: set[tuple] = set()
 

@@ -6,7 +6,7 @@ import pytest
 
 import fl
 from fl.config import Config, InferenceConfig, ModelConfig, resolve_model
-from fl.config.adapters.method import idle_flags, unread_options
+from fl.config.adapters.method import idle_flags
 from fl.config.files import build_config
 from fl.errors import InputError
 from fl.experiment import prepare
@@ -87,4 +87,3 @@ def test_the_recorded_precision_is_the_one_that_runs(method, prepared):
     ran = getattr(experiment.method, "float32", False)
     assert (experiment.config.inference.precision == "float32") == ran == (method == "hmc")
     assert any("computes in float64" in note for note in idle_flags(experiment.method)) != ran
-    assert ("inference.rungs" in unread_options(experiment.config.inference)) == (method != "hmc")

@@ -55,14 +55,6 @@ def flags_of(method: Method) -> InferenceConfig:
     return vars(method)["config"]
 
 
-def unread_options(config: InferenceConfig) -> set[str]:
-    """The dotted names of the options that this method, if it is one of fl's, does not have."""
-    if config.method not in HOMES:
-        return set()
-    read = {"method", *method_class(config.method).option_names()}
-    return {f"inference.{entry.name}" for entry in fields(config) if entry.name not in read}
-
-
 def idle_flags(method: Method) -> list[str]:
     """Sentences on the flags that a user might expect this method to read."""
     config, notes = flags_of(method), []

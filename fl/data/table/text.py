@@ -5,6 +5,7 @@ import csv
 import io
 import itertools
 from collections.abc import Iterator
+from functools import partial
 
 from fl.data.table.cells import SPREADSHEET_ERRORS, is_number, tidy
 from fl.data.table.grid import SAMPLE, Grid, Row, usual_width
@@ -25,7 +26,7 @@ def read_text(content: bytes, path: str, options: ReadingOptions) -> Grid:
                 f"{path} ends at line {len(numbered)}; take later lines out of `data.skip_lines`"
             )
         lines = [(number, line) for number, line in numbered if number not in options.skip_lines]
-        name = options.separator or max(SEPARATORS, key=lambda name: _fit(lines, name))
+        name = max([options.separator] if options.separator else SEPARATORS, key=partial(_fit, lines))
         return Grid(list(_rows(lines, SEPARATORS[name])), separator=name)
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
