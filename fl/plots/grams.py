@@ -8,7 +8,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
-from matplotlib.colors import Colormap, FuncNorm, ListedColormap, Normalize
+from matplotlib.colors import Colormap, FuncNorm, LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -16,8 +16,9 @@ from fl.data.dataset import Dataset
 from fl.metrics import Evaluation
 from fl.plots.style import NORMAL, PRIOR_REACH, SMALL, label, panels, plain
 
-STOPS = {-1.0: 0.0, 0.0: 0.16, 1.0: 0.7, 2.0: 0.78, 10.0: 0.88, 100.0: 0.96, 1000.0: 1.0}
+STOPS = {-1: 0.0, 0: 0.12, 1: 0.58, 2: 0.69, 10: 0.81, 100: 0.92, 1000: 1.0}
 """Covariances, in units of the data's variance, and their places on the colour bar of `Scale.of_data`."""
+BEYOND_VIRIDIS = {-1: "#e6d9f2", 2: "#fb9a29", 10: "#e0301e", 100: "#8c0a14", 1000: "#3d1008"}
 
 
 def _reach(matrices: list[np.ndarray]) -> float:
@@ -49,16 +50,13 @@ class Scale(NamedTuple):
         """
         values, places = variance * np.array([*STOPS]), np.array([*STOPS.values()])
         there, back = partial(np.interp, xp=values, fp=places), partial(np.interp, xp=places, fp=values)
-        counts = np.diff(np.round(500 * np.array([0, STOPS[0], STOPS[1], 1])).astype(int))
-        ranges = {"Purples": (0.1, 1), "viridis": (0, 1), "YlOrRd": (0.3, 1)}
-        parts = (
-            colormaps[name](np.linspace(*ends, n))
-            for (name, ends), n in zip(ranges.items(), counts, strict=True)
+        colours = [(STOPS[multiple], colour) for multiple, colour in BEYOND_VIRIDIS.items()]
+        colours += zip(
+            np.linspace(STOPS[0], STOPS[1], 17), colormaps["viridis"](np.linspace(0, 1, 17)), strict=True
         )
+        cmap = LinearSegmentedColormap.from_list("gram", sorted(colours, key=lambda pair: pair[0]), 1024)
         clipped = bool(gram.min() < values[0] or gram.max() > values[-1])
-        return cls(
-            FuncNorm((there, back), values[0], values[-1]), ListedColormap(np.vstack([*parts])), clipped
-        )
+        return cls(FuncNorm((there, back), values[0], values[-1]), cmap, clipped)
 
     def bar(self, figure: Figure, beside: Axes) -> Colorbar:
         colours, place = ScalarMappable(self.norm, self.cmap), beside.inset_axes((1.05, 0, 0.05, 1))
