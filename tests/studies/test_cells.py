@@ -11,7 +11,7 @@ import pytest
 
 import fl
 from fl.cli import main
-from fl.config.files import build_config, settings_of
+from fl.config.files import build_config, config_hash, settings_of
 from fl.experiment import prepare
 from fl.runs import checkpoints
 from fl.runs.provenance import RESULTS_TAG, RESULTS_VERSION
@@ -32,6 +32,10 @@ class Attention(linen.Module):
     @linen.compact
     def __call__(self, x):
         return linen.MultiHeadDotProductAttention(2, qkv_features=4)(x[:, :, None])
+class Filters(linen.Module):
+    @linen.compact
+    def __call__(self, x):
+        return linen.Conv(2, (3,))(x[:, :, None])
 def dense():
     return linen.Dense(3)
 """
@@ -129,6 +133,7 @@ def test_each_change_marks_its_own_kind_of_cell(store, tmp_path):
         (attention, "the prior variance"),
         (attention | {"cell.kind": "prior"}, "the prior variance"),
         (ROWS | {"model.module": f"{tmp_path / 'nets.py'}:dense"}, None),
+        (ROWS | {"model.module": f"{tmp_path / 'nets.py'}:Filters()", "data.dim": 4}, None),
     ]
     arms = {f"arm{number}": settings for number, (settings, _) in enumerate(expected)}
     for (task,), (settings, start) in zip(
@@ -169,6 +174,13 @@ def test_cells_are_merged_exactly_if_their_models_are_the_same(base, option, is_
         model = prepare(build_config(settings_of(ROWS | base | {option: value}))).method.problem.model
         seen.add((float(model.gram(x, x)[0, 1]), float(model.log_prior())))
     assert len(seen) == 1 + is_used
+
+
+def test_a_released_cell_is_found_with_a_precision_that_its_method_ignored(store):
+    source = {"base": ROWS | {"model.width": 4, "inference": {"method": "sghmc", "precision": "float32"}}}
+    (task,) = fl.load_sweep(source, store=store).distinct
+    released = build_config(settings_of(task.config) | {"inference.precision": "float32"})
+    assert task.config.inference.precision is None and task.aliases == (config_hash(released),)
 
 
 def test_a_table_that_is_rewritten_during_a_sweep_is_named(store, tmp_path):

@@ -16,6 +16,7 @@ import pytest
 from distributed import Client
 
 import fl
+from fl.cli import main
 from fl.runs.store import Store
 from fl.studies.execution import cluster
 from fl.studies.execution.cluster import Queue, connected
@@ -149,6 +150,10 @@ def test_killing_a_worker_the_driver_and_the_server_loses_and_doubles_no_cell(
     ]
     pd.testing.assert_frame_equal(frame[same], undisturbed[same], rtol=1e-8)
     assert not list(tmp_path.glob("[ab]/mlflow.db"))
+
+    main(["figures", orphan, "--store", str(tmp_path / "reader")])
+    served = Store(tmp_path / "reader").client.list_artifacts(orphan)
+    assert {"figures", "gram.png"} <= {entry.path for entry in served}
 
 
 def test_a_local_cluster_listens_on_loopback_alone_and_shares_out_the_cores():

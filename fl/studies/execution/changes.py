@@ -40,10 +40,12 @@ def _is_empirical_bayes(cell: Subject) -> bool:
     return isinstance(cell.method, method_class("empirical-bayes"))
 
 
-def _may_have_heads_or_stacks(cell: Subject) -> bool:
-    """Both have parameters with more than two axes. So has a convolution, which shapes cannot tell apart."""
-    is_own_module = isinstance(cell.model, ModuleModel) and cell.config.model.kind != "cnn"
-    return is_own_module and any(values.ndim > 2 for values in cell.model.theta().values())
+def _has_another_fan_in(cell: Subject) -> bool:
+    if not isinstance(now := cell.model, ModuleModel):
+        return False
+    before = now.with_fan_in_from_shapes()
+    pairs = ((now.module[path], before.module[path]) for path in now.paths)
+    return any(new.sd.get_value() != old.sd.get_value() for new, old in pairs if hasattr(new, "sd"))
 
 
 CHANGES = (
@@ -55,8 +57,8 @@ CHANGES = (
     Change(2, "empirical Bayes has new starts and safeguards", _is_empirical_bayes),
     Change(
         2,
-        "the prior variance of Flax modules with attention or stacked layers has been corrected",
-        _may_have_heads_or_stacks,
+        "the prior variance of Flax modules with attention, stacked layers or embeddings has been corrected",
+        _has_another_fan_in,
     ),
 )
 

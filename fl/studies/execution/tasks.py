@@ -98,7 +98,10 @@ def _examined(task: Task, code: Code) -> tuple[Task, Config]:
         config, model=plain_model(config.model), inference=plain_inference(config.inference, method)
     )
     changes = changes_to(Subject(config, method.problem.model, method))
-    return task._replace(config=plain, changes=changes), config
+    # A run of the first release has in its hash even a precision that its method ignored.
+    precision = task.config.inference.precision or config.inference.precision
+    given = replace(config, inference=replace(config.inference, precision=precision))
+    return task._replace(config=plain, changes=changes), given
 
 
 def _key(task: Task, config: Config) -> str:

@@ -33,4 +33,4 @@ def plain_inference(inference: InferenceConfig, method: Method) -> InferenceConf
     if inference.method not in ("auto", *HOMES):
         return inference
     used = {name: value for name, value in vars(inference).items() if name in method.option_names()}
-    return InferenceConfig(**used | {"method": inference.method})
+    return replace(InferenceConfig(**used), method=inference.method)
