@@ -92,6 +92,7 @@ def test_only_affected_cells_are_outdated_and_a_refresh_keeps_their_runs(store, 
 
 
 @pytest.mark.filterwarnings("ignore:Another version")
+@pytest.mark.slow
 def test_a_refresh_that_fails_leaves_the_old_cell_in_use(store, gp_changed, monkeypatch):
     (old,) = fl.sweep({"base": GP}, store=store).frame["run_id"]
     as_released(store, old)

@@ -18,6 +18,7 @@ def no_summary_figures(monkeypatch):
     monkeypatch.setattr(summary, "_write_figures", lambda *_: [])
 
 
+@pytest.mark.slow
 def test_a_cell_gets_the_figures_of_the_same_fit_by_hand_without_a_refit(store, capsys, monkeypatch):
     base = BASE | {"downstream.shifts": [1.0]}
     (run_id,) = fl.sweep({"base": base}, store=store).frame["run_id"]
@@ -42,3 +43,6 @@ def test_a_teacher_of_the_user_s_own_is_not_imported_unasked(store, tmp_path, ca
     with pytest.raises(SystemExit, match="2"):
         main(["figures", "latest", "--store", str(store)])
     assert "--import-code" in capsys.readouterr().err
+    main(["figures", "latest", "--store", str(store), "--import-code"])
+    drawn = capsys.readouterr().out.splitlines()
+    assert len(drawn) > 1 and all(Path(path).read_bytes().startswith(b"\x89PNG") for path in drawn)

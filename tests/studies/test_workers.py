@@ -64,6 +64,7 @@ def close_workers(client):
         client.sync(worker.close)
 
 
+@pytest.mark.slow
 def test_a_worker_that_pauses_at_its_memory_limit_finishes_its_cell_and_is_restarted(ended):
     def leaky(task, place):
         if task == "leaky":
