@@ -37,7 +37,7 @@ nav:
   - Using: [runs.md, python.md, own-code.md, sweeps.md, hypotheses.md, compare.md]
   - Data: [teachers.md, tables.md]
   - Models: [models.md, kernels.md, modules.md]
-  - Methods: [methods.md, samplers.md, optimisers.md, calibration.md]
+  - Methods: [methods.md, samplers.md, optimisers.md, checks.md, calibration.md]
   - Measuring: [metrics.md, downstream.md, theory.md]
   - Results: [findings.md, performance.md, uci.md]
   - Developing: [extending.md, layout.md, reference.md]

@@ -69,7 +69,7 @@ def prepare(
     if dataset is None and config.data.file is not None:
         dataset = dataset_of(config, code)
     rows, dim = dataset.x_train.shape if dataset else (config.data.n_train, config.data.dim)
-    flags, spec = resolved_model(config, code)
+    flags, spec = resolved_model(config, code, dataset.x_units if dataset else None)
     model = built(spec, dim, config.stream("features"))
     # A teacher's rows take long to draw, so too many are refused first.
     check_size(model, rows)

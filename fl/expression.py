@@ -85,7 +85,7 @@ def parse(text: str) -> Expression:
     if len(text) > LONGEST:
         raise ValueError(f"a kernel expression has at most {LONGEST} characters")
     try:
-        expression = _sum(ast.parse(" ".join(text.split()).replace("^", "**"), mode="eval").body, None)
+        expression = _sum(_tree(text), None)
     except (SyntaxError, RecursionError):
         raise ValueError(f"cannot read {text!r} as a sum of products of {_NAMES}") from None
     return expression if len(factors(expression)) == 1 else _labelled(expression, Counter())
@@ -115,6 +115,28 @@ def reads_smoothness(texts: Iterable[str], smoothness: float) -> bool:
     return unset or any(HALF_INTEGERS.get(f.kernel) == smoothness for e in expressions for f in factors(e))
 
 
+def with_period(text: str, period: Value) -> str | None:
+    """The expression with this period in each periodic kernel that lacks one, if any does."""
+    filled = []
+
+    class Filler(ast.NodeTransformer):
+        def visit_Name(self, node: ast.Name) -> ast.expr:
+            return self.visit_Call(ast.Call(node, [], [])) if node.id == "periodic" else node
+
+        def visit_Call(self, node: ast.Call) -> ast.expr:
+            if (
+                ast.unparse(node.func) == "periodic"
+                and len(node.args) < 2
+                and "period" not in {w.arg for w in node.keywords}
+            ):
+                filled.append(node)
+                node.keywords.append(ast.keyword("period", ast.parse(repr(period), mode="eval").body))
+            return node
+
+    tree = Filler().visit(_tree(text))
+    return ast.unparse(tree) if filled else None
+
+
 def check_setting(expression: Expression, dim: int, activation: str) -> None:
     """Raise a ValueError if the expression does not suit this many inputs, or these hidden units."""
     for factor in factors(expression):
@@ -126,6 +148,10 @@ def check_setting(expression: Expression, dim: int, activation: str) -> None:
 
 
 _NAMES = ", ".join(name for name in PARAMETERS if name != "bnn") + " (or bnn as a teacher, or torus alone)"
+
+
+def _tree(text: str) -> ast.expr:
+    return ast.parse(" ".join(text.split()).replace("^", "**"), mode="eval").body
 
 
 def _operands(node: ast.expr, operator: type) -> list[ast.expr]:

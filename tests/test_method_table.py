@@ -36,6 +36,7 @@ QUICK = {
     ("bnn", "vi"),
     ("rff", "laplace"),
     ("gp", "empirical-bayes"),
+    ("gp", "kernel-search"),
     ("gp", "kernel-flow"),
 }
 

@@ -26,7 +26,7 @@ Settings = dict[str, Any]
 """Values by dotted name, such as {"data.n_train": 8}. It need not name every option."""
 
 PATHS = ("data.file", "data.test_file")
-ADDED = ("model.module", "model.widths", "data.planted", "inference.trajectory", "metrics")
+ADDED = ("model.module", "model.widths", "model.period", "data.planted", "inference.trajectory", "metrics")
 
 
 @cache

@@ -12,6 +12,7 @@ from fl.config.names import Hyperparameter, ModelKind
 from fl.config.references import OwnObject, is_reference
 from fl.config.unset import OrUnset
 from fl.errors import nearest
+from fl.expression import with_period
 from fl.options import Activation, Count, NonNegative, Positive, Prior, section
 
 PLAIN = ("width", "depth", "activation", "bias_scale", "output_bias", "kernel", "tau")
@@ -51,6 +52,8 @@ class HyperOptions:
     """Noise sd. The teacher's unless given; learned on a file unless given."""
     smoothness: Positive | None = None
     """ν of the `matern` kernel, or t on the torus; 1.5 unless given."""
+    period: Positive | None = None
+    """Of a gp's `periodic` kernel, in the inputs' own units, such as 7 for a week in a column of days."""
     learn: tuple[str, ...] | None = None
     """What to infer, of lengthscale, variance, noise, smoothness, period, alpha, growth, tau and your own
     kernel's keywords; bare, nothing. Unset: nothing with a teacher; on a file, those of the first three
@@ -110,6 +113,16 @@ class ModelConfig(MemberOptions, HyperOptions, KernelOptions, NetworkOptions):
             )
         if self.widths and (self.width != 128 or self.kind in ("gp", "cnn", "module")):
             raise ValueError("--model.widths lists a dense network's layers, in place of --model.width")
+        if self.period and (
+            self.kind != "gp"
+            or self.has_own_kernel
+            or self.kernel == "torus"
+            or not with_period(self.kernel, 1.0)
+        ):
+            raise ValueError(
+                "--model.period needs --model.kind gp, and a --model.kernel with a periodic term that has "
+                "no period yet"
+            )
         known = get_args(Hyperparameter)
         for name in (name for name in self.learn or () if name not in known and not self.has_own_kernel):
             raise ValueError(

@@ -17,6 +17,7 @@ MethodName = Literal[
     "vi",
     "laplace",
     "empirical-bayes",
+    "kernel-search",
     "kernel-flow",
 ]
 

@@ -16,8 +16,8 @@ class OptimiserOptions:
     batch_size: Count | None = None
     """Rows in a minibatch. Unset, `sgld` and `sghmc` take 128, `kernel-flow` 256, and the others all."""
     block_size: Annotated[int, Field(ge=8)] | None = None
-    """On more rows than this, `empirical-bayes` maximises the summed evidence of blocks of at most so many
-    neighbouring rows. Predictions still use all rows together."""
+    """On more rows than this, `empirical-bayes` and `kernel-search` maximise the summed evidence of blocks of
+    at most so many neighbouring rows. Predictions still use all rows together."""
     starts: Count | None = None
     """Starting points of an optimiser, of which the best is kept. The first is at the given values."""
     members: Count | None = None

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from fl.inference.optimise.objective import Objective
     from fl.inference.optimise.optimiser import Optimiser
     from fl.inference.optimise.vi import VI
+    from fl.inference.search.kernel_search import KernelSearch
     from fl.inference.sgmcmc.sghmc import SGHMC
     from fl.inference.sgmcmc.sgld import SGLD
 
@@ -43,6 +44,7 @@ __all__ = [
     "Ensemble",
     "Exact",
     "KernelFlow",
+    "KernelSearch",
     "Laplace",
     "Method",
     "Objective",

@@ -22,6 +22,7 @@ HOMES = {
     "vi": ("VI", "fl.inference.optimise.vi"),
     "laplace": ("Laplace", "fl.inference.optimise.laplace"),
     "empirical-bayes": ("EmpiricalBayes", "fl.inference.optimise.empirical_bayes"),
+    "kernel-search": ("KernelSearch", "fl.inference.search.kernel_search"),
     "kernel-flow": ("KernelFlow", "fl.inference.optimise.kernel_flow"),
 }
 """Each method's class, and the module that holds it."""

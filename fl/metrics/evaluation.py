@@ -7,12 +7,13 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 from threadpoolctl import threadpool_limits
 
+from fl.checks import check_fit
 from fl.data.dataset import Dataset
 from fl.inference import Posterior, Prediction, Problem, prior
 from fl.kernels import Kernel
 from fl.metrics import grams
 from fl.metrics.distances import Gram, floored_variance, frobenius, gaussian_kl, ratio
-from fl.metrics.hypers import hyper_metrics
+from fl.metrics.hypers import hyper_metrics, periods
 from fl.metrics.limit import prior_mean_kernel
 from fl.metrics.members import member_metrics
 from fl.metrics.montecarlo import Batched, is_sample
@@ -126,7 +127,9 @@ def _evaluate(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Eval
 
     found, warnings = _Findings(dict(posterior.metrics), sites.arrays(dataset)), []
     found.add(
-        "", scores(prediction, dataset) | hyper_metrics(posterior, before), unit_arrays(posterior, before)
+        "",
+        scores(prediction, dataset) | hyper_metrics(posterior, before) | periods(posterior, dataset),
+        unit_arrays(posterior, before),
     )
     found.add("", *_kernel_findings(posterior, moments, None, dataset, true, variance))
     found.add("prior/", _prior_scores(before, dataset))
@@ -135,6 +138,9 @@ def _evaluate(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Eval
     found.add("", *member_metrics(posterior, before, dataset))
     found.add("", *predicted_error(posterior, dataset))
     found.add("", planted_metrics(posterior, dataset, key))
+    checks = check_fit(posterior, dataset.x_test, dataset.y_test)
+    found.add("", checks.metrics)
+    warnings += checks.warnings
     found.arrays["noise_variance"] = np.array(variance)
     if len(dataset.x_test) and not has_density(prediction, dataset):
         warnings.append("y/log_lik and y/coverage95 are left out: some predictions have almost no spread.")

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fl.data.dataset import Dataset
 from fl.inference import Posterior
 from fl.metrics.distances import ratio
 from fl.metrics.grams import without_rows
@@ -20,10 +21,25 @@ def _variance(values: np.ndarray, weights: np.ndarray) -> float:
     return float(weights @ (values - weights @ values) ** 2)
 
 
+def _dropped(posterior: Posterior) -> set[str]:
+    """The hyperparameters of the terms that a kernel search left out."""
+    terms = enumerate(posterior.model.terms(), 1)
+    return {
+        hyper.name
+        for number, term in terms
+        if posterior.metrics.get(f"search/term_{number}") == 0
+        for hyper in term
+    }
+
+
 def hyper_metrics(posterior: Posterior, prior: Posterior) -> dict[str, float]:
     learned = {hyper.name for hyper in posterior.model.learned_hypers().values()}
     before, found = _columns(prior) if learned else {}, {}
+    dropped = _dropped(posterior)
     for label, (name, values) in _columns(posterior).items():
+        if name in dropped:
+            found |= {f"hyper/{label}": 0.0} if name.endswith("variance") else {}
+            continue
         found[f"hyper/{label}"] = float(values[0] + posterior.weights @ (values - values[0]))
         if name in learned and len(posterior) > 1:
             found[f"hyper/{label}_sd"] = _variance(values, posterior.weights) ** 0.5
@@ -32,4 +48,15 @@ def hyper_metrics(posterior: Posterior, prior: Posterior) -> dict[str, float]:
                 _variance(np.log(values), posterior.weights),
                 _variance(np.log(before[label][1]), prior.weights),
             )
+    return found
+
+
+def periods(posterior: Posterior, dataset: Dataset) -> dict[str, float]:
+    """The posterior mean of each period in the inputs' own units, numbered from 0 if there are several."""
+    names = [hyper.name for hyper in posterior.model.hypers() if hyper.kind == "period"]
+    names = [name for name in names if name not in _dropped(posterior)]
+    draws, found = without_rows(posterior).hyperparameters() if names else {}, {}
+    for name in names:
+        own = (posterior.weights @ draws[name]) * dataset.x_units.scale
+        found |= {f"own_units/{name}" + f"_{axis}" * (len(own) > 1): value for axis, value in enumerate(own)}
     return found

@@ -87,6 +87,9 @@ class Model(nnx.Module):
     has_learning_curve: ClassVar[bool] = False
     """Whether it is a GP with few hyperparameters, so that theory predicts its error from its mean θ."""
 
+    needs_every_row: ClassVar[bool] = False
+    """Whether it is defined only on all of its training rows together, as on a lattice."""
+
     program: str = ""
     """If the user's code takes part, a hash of what it computed when the model was built."""
 
@@ -121,6 +124,15 @@ class Model(nnx.Module):
     def hypers(self) -> list[Hyper]:
         """Every hyperparameter, fixed or learned."""
         return [module for _, module in nnx.iter_modules(self) if isinstance(module, Hyper)]
+
+    def terms(self) -> list[list[Hyper]]:
+        """If the kernel is a sum, the hyperparameters of each term, its variance first."""
+        return []
+
+    def is_distance(self, hyper: Hyper) -> bool:
+        """Whether it is a lengthscale in the inputs' units. A periodic kernel's is relative to its period."""
+        period = hyper.name.replace("lengthscale", "period")
+        return hyper.kind == "lengthscale" and all(other.name != period for other in self.hypers())
 
     def latents(self) -> dict[str, Latent]:
         """The modules that hold θ, by name."""

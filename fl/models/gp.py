@@ -10,6 +10,8 @@ from fl.expression import factors, parse
 from fl.kernels.named import KernelLike
 from fl.models.base import Inputs, Model, Points
 from fl.models.kernel_spec import KernelSpec
+from fl.models.latent import Hyper
+from fl.models.named_kernel import NamedKernel
 from fl.models.own_kernel import kernel_module, parameter_names
 from fl.models.torus import TorusModel
 from fl.options import NonNegative
@@ -27,6 +29,12 @@ class GaussianProcess(Model):
 
     def variances(self, x: Inputs) -> Float[Array, " rows"]:
         return self.kernel().variances(x)
+
+    def terms(self) -> list[list[Hyper]]:
+        if isinstance(self.kernel, NamedKernel):
+            return self.kernel.terms()
+        own = (hyper for hyper in self.hypers() if hyper is not self.noise)
+        return [sorted(own, key=lambda hyper: hyper.name != "variance")]
 
     def check_rows(self, x: np.ndarray, y: np.ndarray) -> None:
         self.kernel.check_rows(x)

@@ -53,6 +53,13 @@ class NamedKernel(nnx.Module):
         network = partial(InfiniteNetwork, **dict(self.layers))
         return from_expression(parse(self.text), value, {"network": network})
 
+    def terms(self) -> list[list[Hyper]]:
+        """The hyperparameters of each term of the outermost sum, its variance first."""
+        return [
+            [self.hypers[slot.label] for slot in slots((term,)) if slot.name != "blend"]
+            for term in parse(self.text)
+        ]
+
     def check_rows(self, x: np.ndarray) -> None:
         """fl's own kernels are covariances everywhere."""
 

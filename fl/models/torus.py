@@ -43,6 +43,7 @@ class _Above(Hyper):
 
 class TorusModel(Model):
     has_learning_curve = True
+    needs_every_row = True
 
     def __init__(self, spec: KernelSpec, tau: float, dim: int) -> None:
         lattice.require_smoothness(spec.smoothness, dim, "`model.smoothness`")

@@ -4,14 +4,17 @@ import importlib
 from dataclasses import fields, replace
 from typing import Any
 
+import numpy as np
+
 from fl import models
 from fl.config import Config, ModelConfig, Prior, resolve_model
 from fl.config.adapters.shared import label, own_class, own_function, refuse_twice, showing
 from fl.config.files import Settings, flag, settings_of
 from fl.config.references import Reference, is_reference
 from fl.config.user_code import Code
+from fl.data.dataset import Units
 from fl.errors import InputError
-from fl.expression import reads_smoothness
+from fl.expression import reads_smoothness, with_period
 from fl.models import ModelSpec
 from fl.models.kernel_spec import USUAL_SMOOTHNESS
 
@@ -61,8 +64,8 @@ def _refuse_idle_flags(config: ModelConfig) -> None:
         raise InputError(f"--model.smoothness does nothing with --model.kernel {config.kernel}; leave it out")
 
 
-def spec_of(config: ModelConfig, code: Code) -> ModelSpec:
-    """The model that resolved flags describe."""
+def spec_of(config: ModelConfig, code: Code, units: Units | None = None) -> ModelSpec:
+    """The model that resolved flags describe. `units` are those of the inputs, if they are standardised."""
     if is_reference(config.kind):
         return _own_spec(config, code, {})
     features = code.objects.get("model.module")
@@ -73,6 +76,9 @@ def spec_of(config: ModelConfig, code: Code) -> ModelSpec:
     if config.kind in ("cnn", "module"):
         _refuse_idle_flags(config)
     cls, values = KINDS[config.kind], _flags(config, code)
+    if config.period:
+        periods = tuple((config.period / (units.scale if units else np.ones(1))).tolist())
+        values["kernel"] = with_period(config.kernel, periods if len(set(periods)) > 1 else periods[0])
     if config.kind == "module" and values.setdefault("module", features) is None:
         raise InputError(
             "--model.kind module needs a Flax module; name one as --model.module file.py:name, or give it "
@@ -100,11 +106,11 @@ def _own_spec(config: ModelConfig, code: Code, usual: dict[str, Any]) -> ModelSp
     return spec
 
 
-def resolved_model(config: Config, code: Code) -> tuple[ModelConfig, ModelSpec]:
+def resolved_model(config: Config, code: Code, units: Units | None = None) -> tuple[ModelConfig, ModelSpec]:
     """The flags with every default filled in, and their model."""
     model = resolve_model(config)
     if not is_reference(model.kind):
-        return model, spec_of(model, code)
+        return model, spec_of(model, code, units)
     usual = resolve_model(
         replace(config, model=ModelConfig(learn=("noise",) if "noise" in (model.learn or ()) else None))
     )

@@ -52,6 +52,7 @@ class EmpiricalBayes(Optimiser):
     block_size: Annotated[int, Field(ge=8)] | None = None
 
     name = "empirical-bayes"
+    in_nats = True
     needs = frozenset({Offer.DIFFERENTIABLE, Offer.PARAMETERS})
 
     def takes_minibatches(self) -> bool:

@@ -44,6 +44,7 @@ class ModeFinder(Optimiser):
 
     starts: Count | None = None
 
+    in_nats = True
     needs = frozenset({Offer.DIFFERENTIABLE, Offer.UNKNOWNS})
 
     def derived(self) -> dict[str, Any]:

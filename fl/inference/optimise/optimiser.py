@@ -18,6 +18,7 @@ from fl.inference.optimise.adam import Adam
 from fl.inference.optimise.lbfgs import LBFGS
 from fl.inference.optimise.objective import Objective, Point, weight_names
 from fl.inference.optimise.outcome import Outcome, judge, loss_curve
+from fl.inference.optimise.starts import disagreement, suggested
 from fl.inference.posterior import Posterior, equal_weights
 from fl.inference.weight_space import count_weights
 from fl.models import Model, Theta
@@ -80,6 +81,8 @@ class Optimiser(Method):
     batch_size: Count | None = None
 
     copies_option: ClassVar[str] = "starts"
+    in_nats: ClassVar[bool] = False
+    """Whether the loss is minus a log density, so that the starts' losses can be told apart."""
     uses_gradients = True
 
     @abstractmethod
@@ -119,7 +122,8 @@ class Optimiser(Method):
 
     def initial_points(self) -> dict[str, np.ndarray]:
         """The first start has the given hyperparameters, and the others' are about a factor e away, whatever
-        their prior. Hidden weights are always drawn from theirs."""
+        their prior. In the last half of the starts, they move to what the rows suggest. Hidden weights are
+        always drawn from their prior."""
         model, weights = self.problem.model, weight_names(self.problem.model)
         given = jax.device_get(model.theta())
         points = init_chains(_draw_theta, model, self.key, self.copies) if weights else {}
@@ -127,6 +131,10 @@ class Optimiser(Method):
             if name not in weights:
                 points[name] = value + self.generator(1 + index).normal(size=(self.copies, *value.shape))
                 points[name][0] = value
+        for name, value in suggested(self.problem).items() if not weights else ():
+            later = points[name][(self.copies + 1) // 2 :]
+            # A period's optimum is too narrow to be started beside.
+            later[:] = value if model.learned_hypers()[name].kind == "period" else later + value
         return points
 
     def init(self) -> Progress:
@@ -178,7 +186,11 @@ class Optimiser(Method):
         return finite
 
     def best(self, progress: Progress) -> Outcome:
-        return min(self.outcomes(progress), key=lambda outcome: outcome.loss + outcome.barrier)
+        outcomes = self.outcomes(progress)
+        best = min(outcomes, key=lambda outcome: outcome.loss + outcome.barrier)
+        # Hidden weights have countless optima, of which no two starts find the same.
+        comparable = self.in_nats and not weight_names(self.problem.model)
+        return best._replace(notes=tuple(disagreement(outcomes))) if comparable else best
 
     def posterior(self, outcome: Outcome, theta: dict[str, np.ndarray], draws: int, **more: Any) -> Posterior:
         """These equally weighted draws, with the outcome's verdict."""
@@ -192,7 +204,7 @@ class Optimiser(Method):
             equal_weights(draws),
             metrics=metrics | more.pop("metrics", {}),
             converged=not outcome.warnings,
-            warnings=(*outcome.warnings, *self._unused(), *more.pop("warnings", ())),
+            warnings=(*outcome.warnings, *outcome.notes, *self._unused(), *more.pop("warnings", ())),
             **more,
         )
 

@@ -41,6 +41,8 @@ class Outcome(NamedTuple):
     barrier: float
     gradients: int
     warnings: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    """Warnings that do not count against convergence."""
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -1,0 +1,26 @@
+"""What to try when a check fails."""
+
+import numpy as np
+
+from fl.checks.unseen import View
+from fl.inference import Posterior
+
+SCALE_RATIO = 30
+SEARCH = (
+    "To let the rows choose the kernel, use `model=GP()` and `method=KernelSearch()`, with lengthscale, "
+    "variance and noise in `model.learn`."
+)
+
+
+def remedy(posterior: Posterior, view: View) -> str:
+    size, expected = np.sqrt(np.mean(view.y**2)), np.sqrt(np.mean(view.prediction.sd_y**2))
+    learned = {hyper.kind for hyper in posterior.model.learned_hypers().values()}
+    if size > 0 and expected > SCALE_RATIO * size:
+        return f"The targets' size, {size:.1e}, is far from the model's; standardise them."
+    if np.abs(view.y.mean(0)).max() > SCALE_RATIO * view.y.std(0).max():
+        return "The targets lie far from the model's mean, which is 0; standardise them."
+    if not posterior.converged:
+        return "Mend the fit's convergence first."
+    if "search/terms" in posterior.metrics:
+        return "Look for outliers, and for test rows unlike the training rows; or try another `model.kernel`."
+    return SEARCH if learned or view.unseen else f"Try an exact method. {SEARCH}"

@@ -1,0 +1,1 @@
+"""The search for the simplest part of a GP's kernel that explains the rows."""
