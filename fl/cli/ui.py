@@ -10,6 +10,8 @@ import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tqdm import tqdm
+
 from fl.cli.parsing import Folder, parse
 from fl.errors import InputError
 from fl.runs.links import DEFAULT_PORT, HOST, remember_port, served_address
@@ -75,18 +77,18 @@ def main(args: list[str]) -> None:
 
 def _announce(store: "Store", address: str, line: str) -> None:
     """Print the link once the first page of runs is described. The others are described behind it."""
-    from tqdm import tqdm
-
-    from fl.runs.backfill import backfill, undescribed
-
-    def describe(runs: list) -> None:
-        for run in tqdm(runs, "Describing earlier runs", leave=False, disable=None if runs else True):
-            backfill(store, run)
-
-    link, earlier = store.table_link(), undescribed(store)
-    describe(earlier[:FIRST_RUNS])
+    link, earlier = store.table_link(), store.undescribed()
+    _describe(store, earlier[:FIRST_RUNS])
     print(line.format(f"{address}/{link}"), flush=True)
-    describe(earlier[FIRST_RUNS:])
+    _describe(store, earlier[FIRST_RUNS:])
+
+
+def _describe(store: "Store", runs: list) -> None:
+    if runs:
+        from fl.runs.backfill import backfill  # It loads JAX.
+
+        for run in tqdm(runs, "Describing earlier runs", leave=False, disable=None):
+            backfill(store, run)
 
 
 def _free_port(port: int) -> int:

@@ -12,7 +12,6 @@ from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
 from fl.config.references import short
-from fl.errors import InputError
 from fl.runs import artifacts, descriptions
 from fl.runs.comparison import Comparison, Row
 from fl.runs.datasets import log_dataset
@@ -23,18 +22,13 @@ from fl.runs.summary import Facts
 from fl.runs.tracker import OWN_DESCRIPTION, Tracker
 
 
-def undescribed(store: Store) -> list[Run]:
-    """The fits and comparisons that fl has not described. A sweep's cells, which are many, come last."""
-    condition = f"tags.`{OWN_DESCRIPTION}` IS NULL"
-    runs = [run for kind in ("train", "compare") for run in store.search(condition, kind)]
-    return sorted(runs, key=lambda run: ("sweep" in run.data.tags, -run.info.start_time))
-
-
 def backfill(store: Store, run: Run) -> None:
-    """A run that cannot be read, or that is in progress, is left as it is."""
+    """For one of `Store.undescribed`. A run that cannot be read or written is left as it is."""
     tracker = Tracker(store, run)
-    with contextlib.suppress(InputError, MlflowException, OSError), tracker.exclusive():
+    with contextlib.suppress(ValueError, KeyError, MlflowException, OSError):
         tracker.refresh()
+        if OWN_DESCRIPTION in tracker.run.data.tags:
+            return  # It has been resumed meanwhile.
         if tracker.run.data.tags[KIND] == "train":
             describe_fit(tracker)
         elif tracker.run.info.status == "FINISHED":

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -72,9 +73,9 @@ def distance_table(comparison: Comparison) -> list[list[str]]:
 
 
 def finding(comparison: Comparison) -> str:
-    def ranked(key: str) -> str:
-        rows = sorted((row for row in comparison.rows if row.get(key) is not None), key=lambda row: row[key])
-        return f"{rows[0]['name']} in {DISTANCES[key]} ({_number(rows[0][key])})" if rows else ""
-
-    nearest = ", and ".join(filter(None, map(ranked, ("gram_kl", "predictive_kl"))))
-    return f"Nearest to the reference: {nearest}." if nearest else ""
+    several, parts = len(comparison.rows) > 1, []
+    for key in ("gram_kl", "predictive_kl"):
+        if rows := [row for row in comparison.rows if row.get(key) is not None]:
+            best = min(rows, key=itemgetter(key))
+            parts.append(f"{DISTANCES[key]} {_number(best[key])}" + f" ({best['name']})" * several)
+    return f"{'Smallest distances' if several else 'Distances'}: {', '.join(parts)}." if parts else ""

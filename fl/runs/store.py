@@ -19,7 +19,7 @@ from mlflow.exceptions import MlflowException
 from fl.errors import InputError
 from fl.runs import FORMAT, database, view
 from fl.runs.provenance import origin
-from fl.runs.tracker import Tracker
+from fl.runs.tracker import OWN_DESCRIPTION, Tracker
 
 EXPERIMENT = "fl"
 KIND = "fl.kind"
@@ -124,6 +124,15 @@ class Store:
             yield from page
             if not (token := page.token):
                 return
+
+    def undescribed(self) -> list[Run]:
+        """The fits and comparisons that fl has not described. A sweep's cells, which are many, come last."""
+        condition = f"tags.`{OWN_DESCRIPTION}` IS NULL"
+        try:
+            runs = [run for kind in ("train", "compare") for run in self.search(condition, kind)]
+        except MlflowException:  # An older server cannot search for a missing tag.
+            return []
+        return sorted(runs, key=lambda run: ("sweep" in run.data.tags, -run.info.start_time))
 
     def tagged(self, tag: str, hashes: Iterable[str]) -> Iterator[list[Run]]:
         """For each hash, the runs of any kind that have it as this tag, newest first."""

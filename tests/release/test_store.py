@@ -14,7 +14,7 @@ import fl
 import fl.runs  # It turns MLflow's telemetry off, so it comes before MLflow.
 from fl.config.files import build_config, config_hash, settings_of
 from fl.experiment import prepare
-from fl.runs.backfill import backfill, undescribed
+from fl.runs.backfill import backfill
 from fl.runs.store import Store
 
 HERE = Path(__file__).parent
@@ -194,9 +194,9 @@ def test_stored_runs_gain_their_pages_and_lose_nothing(client):
         runs_in(client),
         {path: path.read_bytes() for path in Path("mlruns").rglob("*.*") if path.is_file()},
     )
-    for run in undescribed(store):
+    for run in store.undescribed():
         backfill(store, run)
-    assert undescribed(store) == []
+    assert store.undescribed() == []
 
     after = runs_in(client)
     notes = {run_id: run.data.tags.pop("mlflow.note.content", None) for run_id, run in after.items()}

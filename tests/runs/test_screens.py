@@ -169,7 +169,7 @@ def test_the_table_tells_fits_apart_and_compare_shows_their_grams(site, page, tm
     expect_training_view(page)
     page.screenshot(path=tmp_path / "table.png")
 
-    # MLflow leaves its list of files no width if a narrow window has three runs.
+    # In a narrow window, MLflow leaves its list of files a sliver for two runs, and nothing for three.
     ticked = [*site.fits.values()][: 3 if wide else 2]
     for fit in ticked:
         row(page, fit.run_id).get_by_role("checkbox", name="Press Space").first.click()
@@ -208,12 +208,12 @@ def test_a_comparison_leads_to_its_figure_its_fits_and_their_figures(site, page,
     pictures(page, "gram.png", 1)
 
     page.goto(fit)
-    page.get_by_role("button", name="Show more").click()
+    page.get_by_role("button", name="Expand description").click()
     page.screenshot(path=tmp_path / "unfolded.png")
     follow(page, "traces")
     pictures(page, "traces.png", 1)
     page.goto(fit)
-    page.get_by_role("button", name="Show more").click()
+    page.get_by_role("button", name="Expand description").click()
     follow(page, "runs on the same data")
     expect(page.get_by_text("4 matching runs")).to_be_visible()
 
@@ -223,7 +223,7 @@ def test_a_sweep_is_one_row_that_unfolds_and_its_report_leads_back_to_it(site, p
     page.goto(site.link)
     expect(row(page, sweep).first).to_be_visible()
     assert not any(row(page, run_id).count() for run_id in cells)
-    page.locator(f'[id="expand-{sweep}"]').click()
+    cell(page, sweep, "Run Name").get_by_role("button").first.click()
     for run_id in cells:
         expect(cell(page, run_id, "model.kind")).to_have_text("rff")
     page.screenshot(path=tmp_path / "unfolded.png")

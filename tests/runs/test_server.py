@@ -13,7 +13,10 @@ import numpy as np
 import pytest
 
 import fl
+from fl.cli import main
+from fl.runs.links import served_address
 from fl.runs.store import Store
+from fl.runs.tracker import DESCRIPTION, OWN_DESCRIPTION
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.slow
@@ -24,7 +27,9 @@ def listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def test_fl_ui_serves_a_runs_artifacts_and_stops_when_told(train, closed_form, store):
+def test_fl_ui_serves_a_runs_artifacts_takes_new_runs_and_stops_when_told(
+    train, closed_form, store, monkeypatch
+):
     result = train(closed_form)
     command = [sys.executable, "-c", "from fl.cli import main; main()", "ui", "--store", store, "--port", "0"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as ui:
@@ -33,6 +38,11 @@ def test_fl_ui_serves_a_runs_artifacts_and_stops_when_told(train, closed_form, s
             address = f"http://127.0.0.1:{port}/get-artifact?run_id={result.run_id}&path=config.toml"
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address) as page:
                 assert page.read() == (result.artifacts / "config.toml").read_bytes()
+            assert served_address(Store(store)) == f"http://127.0.0.1:{port}"
+            # A server on a store with earlier runs keeps new ones in the very folder that fl writes to.
+            monkeypatch.setenv("MLFLOW_TRACKING_URI", served_address(Store(store)))
+            later = train(closed_form)
+            assert fl.load("latest", store=store).run_id == later.run_id
         finally:
             ui.terminate()
     assert (ui.returncode, listening(port)) == (0, False)
@@ -53,6 +63,19 @@ def test_a_server_holds_runs_that_any_folder_can_load_or_finish(
             monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
             first = train(closed_form, name="it's here", store=tmp_path / "a")
             loaded = fl.load("it's here", store=tmp_path / "b")
+            (loaded.artifacts / "posterior.npz").write_bytes(b"PK")
+            assert fl.load("it's here", store=tmp_path / "b").metrics == first.metrics
+
+            client = Store().client
+            described = client.get_run(first.run_id).data.tags[DESCRIPTION]
+            for tag in (DESCRIPTION, OWN_DESCRIPTION):
+                client.delete_tag(first.run_id, tag)
+            main(["ui", "--store", str(tmp_path / "d")])
+            assert f"127.0.0.1:{port}/#/experiments/" in capsys.readouterr().out
+            assert client.get_run(first.run_id).data.tags[DESCRIPTION] == described
+            assert "gram.png" in {entry.path for entry in client.list_artifacts(first.run_id)}
+            assert not (tmp_path / "d").exists()
+
             Store().client.set_terminated(first.run_id, "KILLED")
             resumed = train(resume="latest", store=tmp_path / "c")
         finally:
