@@ -25,7 +25,7 @@ class Report(Shared):
     profile: Annotated[str | None, tyro.conf.arg(metavar="NAME", help_behavior_hint="")] = None
     """Show only this profile, such as full."""
     ui: Annotated[str | None, tyro.conf.arg(metavar="URL", help_behavior_hint="")] = None
-    """Where links to runs lead: the tracking server, or else http://127.0.0.1:5000."""
+    """Where links to runs lead: the tracking server, or else where `fl ui` last served the store."""
 
 
 def main(args: list[str]) -> None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import pandas as pd
 from matplotlib.figure import Figure
 
+from fl.config.user_code import explained
 from fl.errors import InputError
 from fl.plots.curves import curves_figure
 from fl.runs.result import Result, result_of
@@ -18,6 +19,7 @@ from fl.runs.store import Store
 from fl.runs.tracker import Tracker
 from fl.studies.analysis.charts import chart_table, panels_of, usual_charts
 from fl.studies.analysis.rankings import Standing, standings
+from fl.studies.analysis.replication import ignores_the_seed
 from fl.studies.analysis.results import Record, Results
 from fl.studies.analysis.verdicts import Verdict, verdicts
 from fl.studies.execution.cells import record_of, runs_of
@@ -54,6 +56,7 @@ class Study:
     run_id: str | None = None
     """Of the run that holds the sweep's tables and figures."""
     artifacts: Path | None = None
+    _seedless: dict[str, bool] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def distinct(self) -> list[Task]:
@@ -77,11 +80,23 @@ class Study:
             "failed": len(self.having("failed")),
             "pending": len(self.having("pending")),
             "unconverged": sum(record.converged is False for record in self.records.values()),
+            "outdated": sum(bool(record.outdated) for record in self.records.values()),
         }
 
     @property
     def results(self) -> Results:
-        return Results(self.plan.design, [[self.records[task.key] for task in row] for row in self.tasks])
+        records = [[self.records[task.key] for task in row] for row in self.tasks]
+        return Results(self.plan.design, records, self._ignores_the_seed)
+
+    def _ignores_the_seed(self, point: int) -> bool:
+        first, second = self.tasks[point][:2]
+        key = repr((first.config.data, first.config.seeds))
+        if key not in self._seedless:
+            with explained():
+                self._seedless[key] = bool(
+                    first.code and ignores_the_seed(first.config, second.config, first.code)
+                )
+        return self._seedless[key]
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -143,4 +158,10 @@ def _drawn(chart: Chart, results: Results) -> Drawn:
     hidden = [axis for axis in results.design.axes if strata([*shown, axis]) > strata(shown)]
     caption = f"{', '.join(names)}{over}: {'geometric ' * chart.log}means with 95% intervals"
     caption += f" over {table['replicates'].max()} replicates"
-    return Drawn(figure, table, caption + (f", averaged over {' and '.join(hidden)}." if hidden else "."))
+    caption += f", averaged over {' and '.join(hidden)}." if hidden else "."
+    kinds = [results.replication(point) for entry in entries for point in entry.points]
+    if any(kind.copies for kind in kinds):
+        caption += " Where the replicates are copies of one data set, an interval says nothing of other data."
+    if any(kind.test_share for kind in kinds):
+        caption += " The intervals are widened for the overlap between splits of a table."
+    return Drawn(figure, table, caption)

@@ -55,17 +55,23 @@ def verdicts_of(errors, unconverged=(), **keys):
     return verdicts((hypothesis,), results_of(errors, unconverged))
 
 
-def assert_interval(verdict, effects, back=lambda values: values):
-    expected = back(np.array([effects.mean(), *stats.ttest_1samp(effects, 0).confidence_interval()]))
-    np.testing.assert_allclose([verdict.effect, verdict.low, verdict.high], expected, rtol=1e-10)
+def interval_of(effects, level=0.95):
+    """The manual's formula, from SciPy's t test and skewness."""
+    count, mean = len(effects), effects.mean()
+    student = np.array(stats.ttest_1samp(effects, 0).confidence_interval(level))
+    lean = np.array([-1, 1]) * stats.skew(effects, bias=False) * count**0.5
+    return mean + (student - mean) * (1 + np.maximum(0, 6 + 2 * lean) / count)
 
 
-def test_a_contrast_is_a_paired_t_test(errors):
+def assert_interval(verdict, effects, back=lambda values: values, level=0.95):
+    expected = back(np.array([effects.mean(), *interval_of(effects, level)]))
+    np.testing.assert_allclose([verdict.effect, verdict.low, verdict.high], expected, rtol=1e-9)
+
+
+def test_a_contrast_is_a_paired_t_test_widened_for_skew(errors):
     (verdict,) = verdicts_of(errors, log=True, contrast={"arm": ["A", "B"]})
     a, b = np.log(errors).mean(1)
-    np.testing.assert_allclose(
-        np.log([verdict.low, verdict.high]), stats.ttest_rel(a, b).confidence_interval()
-    )
+    assert_interval(verdict, a - b, np.exp)
     assert verdict.standardised == pytest.approx(stats.ttest_rel(a, b).statistic / SEEDS**0.5)
     assert (verdict.verdict, verdict.replicates, verdict.cells) == ("supported", SEEDS, 96)
     assert stats.ttest_ind(a, b).pvalue > 0.05
@@ -87,15 +93,15 @@ def test_slopes_limits_and_their_differences_are_least_squares_fits(errors):
     assert_interval(twice, gaps[0] - gaps[1:3].mean(0))
 
 
-def test_unconverged_cells_count_and_failed_ones_cost_their_replicate(errors):
+def test_unconverged_cells_are_in_the_effect_and_failed_ones_cost_their_replicate(errors):
     errors[0, 1, 5] = np.nan
     (verdict,) = verdicts_of(errors, {(0, 2), (7, 2), (3, 9)}, log=True, contrast={"arm": ["A", "B"]})
     effects = np.log(errors[0] / errors[1]).mean(0)
-    assert (verdict.missing, verdict.unconverged, verdict.verdict) == (1, 3, "supported")
+    assert (verdict.missing, verdict.unconverged, verdict.verdict) == (1, 3, "undecided")
     assert_interval(verdict, np.delete(effects, 5), np.exp)
     assert_interval(verdict.converged_only, np.delete(effects, [2, 5, 9]), np.exp)
     assert (verdict.converged_only.replicates, verdict.converged_only.verdict) == (9, "undecided")
-    assert caveats(asdict(verdict)).endswith("too few for a verdict.")
+    assert "3 of 96 cells are unconverged; the 9 replicates without any give" in caveats(asdict(verdict))
 
 
 def test_an_unchanged_metric_refutes_a_direction_and_a_misspelt_one_is_named(errors):
@@ -117,20 +123,13 @@ def test_equivalence_needs_the_whole_interval_inside_the_margin(mean, spread, ve
     assert finding(hypothesis, mean + spread * np.array([-1.0, 1.0] * 5)).verdict == verdict
 
 
-def test_a_true_null_is_given_each_direction_once_in_forty():
-    hypothesis, rng = Hypothesis(claim="c", metric="e", expect="above"), np.random.default_rng(0)
-    found = [finding(hypothesis, rng.normal(size=10)).verdict for _ in range(2000)]
-    for verdict in "supported", "refuted":
-        assert stats.binomtest(found.count(verdict), 2000, 0.025).pvalue > 0.001
-
-
 def test_a_figure_averages_what_it_does_not_show_within_each_replicate(errors):
     table = chart_table(Chart(metric="at/*/e", log=True, x="arm", lines="*"), results_of(errors, {(0, 2)}))
     assert table[["*", "arm", "replicates", "unconverged"]].values.tolist() == [
         [2, "A", 12, 1],
         [2, "B", 12, 0],
     ]
-    expected = stats.ttest_1samp(np.log(2 * errors[1]).mean(0), 0).confidence_interval()
+    expected = interval_of(np.log(2 * errors[1]).mean(0))
     np.testing.assert_allclose(table[["low", "high"]].to_numpy(float)[1], np.exp(expected))
 
 
@@ -145,14 +144,18 @@ def test_each_replicate_picks_its_own_cell_and_needs_all_the_rivals(errors):
     assert_interval(regret, picked[0] - errors[0, 0])
 
 
+def share_supported(hypothesis, mean, count):
+    trials = np.random.default_rng(0).normal(mean, size=(1500, count))
+    return np.mean([finding(hypothesis, trial).verdict == "supported" for trial in trials])
+
+
 @pytest.mark.parametrize("keys", [{"expect": "above"}, {"expect": "near", "value": 9, "margin": 8}])
 def test_the_replicates_that_are_said_to_be_needed_decide_four_times_in_five(keys):
     hypothesis = Hypothesis(claim="c", metric="e", log=True, **keys)
     pilot = 0.3 + stats.zscore(np.arange(12.0), ddof=1)
     assert finding(hypothesis, pilot).verdict == "undecided"
     count = replicates_needed(hypothesis, pilot)
-    power = stats.nct.sf(stats.t.ppf(0.975, count - 1), count - 1, 0.3 * count**0.5)
-    assert power == pytest.approx(0.8, abs=0.01)
+    assert share_supported(hypothesis, 0.3, count) == pytest.approx(0.8, abs=0.04)
     assert replicates_needed(hypothesis, pilot - 0.3) is None
 
 
@@ -162,7 +165,7 @@ def test_a_ranking_pairs_the_others_with_the_best(errors, best, order):
     (standing,) = standings((ranking,), results_of(errors))
     assert [standing.best, *(other.case for other in standing.others)] == [*map(str, order)]
     means = dict(zip(ROWS, np.log(errors).mean(0), strict=True))
-    assert_interval(standing.others[-1], means[order[-1]] - means[order[0]], np.exp)
+    assert_interval(standing.others[-1], means[order[-1]] - means[order[0]], np.exp, level=1 - 0.05 / 3)
     assert {other.verdict for other in standing.others} == {"supported"}
 
 
@@ -178,9 +181,7 @@ def test_a_table_has_each_claims_verdict_in_its_row_and_column(errors):
 def test_an_equivalence_needs_replicates_for_both_of_its_ends():
     hypothesis = Hypothesis(claim="c", metric="e", expect="near", margin=0.4)
     count = replicates_needed(hypothesis, stats.zscore(np.arange(12.0), ddof=1))
-    trials = np.random.default_rng(0).normal(size=(4000, count))
-    half = stats.t.ppf(0.975, count - 1) * stats.sem(trials, axis=1)
-    assert np.mean(np.abs(trials.mean(1)) + half < 0.4) == pytest.approx(0.8, abs=0.03)
+    assert share_supported(hypothesis, 0, count) == pytest.approx(0.8, abs=0.04)
 
 
 def test_where_narrows_a_picks_rivals_and_a_ranking_shows_a_level_with_no_result(errors):

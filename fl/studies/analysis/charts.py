@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from fl.studies.analysis.intervals import Interval
 from fl.studies.analysis.results import Results
-from fl.studies.analysis.verdicts import Interval
 from fl.studies.planning.design import ARM, METRIC, label
 from fl.studies.planning.selection import WILDCARD, Entry, entries_of
 from fl.studies.planning.spec import Chart, Spec, several
@@ -46,8 +46,8 @@ def chart_table(chart: Chart, results: Results) -> pd.DataFrame:
             groups[tuple(entry.labels.get(axis) for axis in shown)].append(entry)
     rows = []
     for key, entries in groups.items():
-        values = np.mean([results.values(entry, chart) for entry in entries], axis=0)
-        mean, low, high, count = Interval.of(values).exp() if chart.log else Interval.of(values)
+        interval = Interval.of(results.sample(entries, np.full(len(entries), 1 / len(entries)), chart))
+        mean, low, high, count = interval.exp() if chart.log else interval
         unconverged = sum(int(results.unconverged(point).sum()) for e in entries for point in e.points)
         if count and key[-1] is not None:
             rows.append([*key, mean, low, high, count, unconverged])

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from fl.studies.analysis.intervals import TAIL
 from fl.studies.analysis.results import Results
 from fl.studies.analysis.verdicts import Verdict, verdicts
 from fl.studies.planning.selection import Absent, rivals_of
@@ -27,11 +28,13 @@ def _standing(ranking: Ranking, results: Results) -> Standing:
     def contrasts(base: object) -> dict[object, Verdict]:
         found = {}
         for level in (level for level in levels if level != base):
-            (verdict,) = verdicts((ranking.hypothesis(contrast={among: (level, base)}),), results)
+            (verdict,) = verdicts((ranking.hypothesis(contrast={among: (level, base)}),), results, tail)
             found[level] = replace(verdict, case=str(level))
         return dict(sorted(found.items(), key=lambda pair: badness(pair[1])))
 
     levels = rivals_of(ranking, results.design, strict=False)
+    # Any of a level's rivals may come first by luck, so they share its chance of being called worse.
+    tail = TAIL / (len(levels) - 1)
     means = verdicts((ranking.hypothesis(each=among),), results)
     first = min(means, key=badness)
     if first.effect is None:

@@ -1,5 +1,6 @@
 """What the store holds of a design's cells."""
 
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -8,6 +9,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
+from fl.studies.analysis.intervals import Sample
+from fl.studies.analysis.replication import Replication, replication_of
 from fl.studies.planning.design import SEED, SLICE, Design
 from fl.studies.planning.selection import Entry
 from fl.studies.planning.spec import Quantity
@@ -32,6 +35,8 @@ class Results:
     design: Design
     records: list[list[Record]]
     """By point, and then by seed."""
+    ignores_the_seed: Callable[[int], bool] = lambda point: False
+    """Whether a point's teacher draws the same rows at every seed, which its config cannot tell."""
 
     @cached_property
     def names(self) -> list[str]:
@@ -50,6 +55,29 @@ class Results:
         scores = table(quantity.by) if len(values) > 1 else np.zeros_like(values)
         values = np.take_along_axis(values, scores.argmax(0)[None], 0)[0]
         return np.where(np.isfinite(values) & ~np.isnan(scores).any(0), values, np.nan)
+
+    def sample(self, entries: Sequence[Entry], weights: np.ndarray, quantity: Quantity) -> Sample:
+        """In each replicate, the sum of the entries' values times their weights."""
+        terms: dict[Hashable, list[np.ndarray]] = {}
+        overlaps: dict[Hashable, float] = {}
+        for entry, weight in zip(entries, weights, strict=True):
+            kinds = [replication_of(self.design.points[point]) for point in entry.points]
+            split, metrics = frozenset(kind.split for kind in kinds), (entry.metric, quantity.over)
+            terms.setdefault(split, []).append(weight * self.values(entry, quantity))
+            own = (kind.overlap(filter(None, metrics)) for kind in kinds)
+            overlaps[split] = max(overlaps.get(split, 0.0), *own)
+        parts = np.array([np.sum(each, axis=0) for each in terms.values()])
+        sizes = np.array([np.abs(each).sum(0) for each in terms.values()])
+        # A metric that does not change must not seem to, through rounding alone.
+        parts[np.abs(parts) <= 1e-12 * sizes] = 0
+        return Sample(parts, np.array(list(overlaps.values())))
+
+    def replication(self, point: int) -> Replication:
+        found = replication_of(self.design.points[point])
+        finished = sum(record.status == "finished" for record in self.records[point])
+        if not found.copies and finished > 1 and self.ignores_the_seed(point):
+            return Replication("the teacher draws the same rows at every seed")
+        return found
 
     def unconverged(self, point: int) -> Bool[np.ndarray, " seeds"]:
         return np.array([record.converged is False for record in self.records[point]])

@@ -18,7 +18,8 @@ from fl.studies.planning.spec import CellOptions, Spec, Table, flat, several
 MOST_CELLS = 100_000
 MOST_POINTS = 10_000
 ARM, SEED, SLICE, METRIC = "arm", "seed", "slice", "metric"
-RESERVED = {ARM, SEED, SLICE, METRIC, "value", "status", "converged", "run_id", "failure", "seconds"}
+COLUMNS = ("value", "status", "converged", "run_id", "failure", "seconds", "outdated")
+RESERVED = {ARM, SEED, SLICE, METRIC, *COLUMNS}
 CELL = tuple(f"cell.{each.name}" for each in fields(CellOptions))
 
 

@@ -15,6 +15,8 @@ FEWEST_REPLICATES = 10
 """With fewer, a hypothesis gets no verdict."""
 SUMMARY = "study.json"
 """The file in a sweep's own run that `fl report` reads."""
+DESIGN = ("base", "grid", "arms", "factors", "slices")
+"""The keys that decide a sweep's points."""
 Table = dict[str, Any]
 Names = str | tuple[str, ...]
 CELL_DEFAULTS: dict[str, Table] = {
@@ -161,7 +163,8 @@ class Spec:
     def at(self, profile: str) -> "Spec":
         """A profile lays its settings over the base and the grid, and replaces any other key whole.
 
-        The file's answer and limits are about its own cells, so a profile does not inherit them.
+        The file's answer and limits are about its own cells, so a profile does not inherit them. Nor does it
+        inherit the notes, which describe the design, unless it leaves the design alone.
         """
         if profile not in self.profiles:
             if profile == FULL:
@@ -173,7 +176,8 @@ class Spec:
         laid: Table = {
             name: flat(getattr(self, name)) | flat(getattr(own, name)) for name in ("base", "grid")
         }
-        return replace(replace(self, answer="", limits=""), **changes | laid)
+        notes = "" if changes.keys() & DESIGN else self.notes
+        return replace(replace(self, answer="", limits="", notes=notes), **changes | laid)
 
 
 def flat(table: Mapping[str, Any], prefix: str = "") -> Table:

@@ -33,3 +33,11 @@ def tables(studies: Sequence[Row]) -> list[Table]:
             named[verdict["table"]].append(verdict)
         found += [_table(title, study, verdicts) for title, verdicts in named.items()]
     return found
+
+
+def ranked_groups(standing: Row) -> list[list[Row]]:
+    """The other levels: those not shown to be worse, those that are worse, and those with no verdict."""
+    groups: list[list[Row]] = [[], [], []]
+    for other in standing["others"]:
+        groups[2 if other["withheld"] else other["verdict"] == "supported"].append(other)
+    return groups

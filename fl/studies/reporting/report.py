@@ -6,23 +6,25 @@ import re
 import shutil
 from collections import Counter
 from collections.abc import Sequence
-from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
 
 from fl.errors import InputError, nearest
+from fl.runs.links import run_link, served_address
 from fl.runs.store import Folder, Store
 from fl.runs.stored import reading
 from fl.runs.tracker import Tracker
 from fl.runs.trees import require_format
 from fl.studies.planning.spec import SUMMARY
 from fl.studies.reporting import digest, wording
+from fl.studies.reporting.descriptions import report_description
+from fl.studies.reporting.earlier import brought_up_to_date
 
-LOCAL_UI = "http://127.0.0.1:5000"
+IDENTITY = "fl.report"
 REPORT = "report.html"
-FILTERS = ("anchor", "caveats", "duration", "interval", "rough")
+FILTERS = ("anchor", "caveats", "counted", "duration", "interval", "profile_sentence", "rough", "warnings")
 OF_THE_STORE = ("cells", "experiment", "folder", "run_id")
 """What a Markdown page does not keep of a summary."""
 Summary = dict[str, Any]
@@ -38,7 +40,7 @@ def _read(path: Path) -> Summary:
     with reading(path):
         summary = json.loads(path.read_bytes())
     require_format(summary["format"], str(path))
-    return summary | {"folder": path.parent}
+    return brought_up_to_date(summary) | {"folder": path.parent}
 
 
 def _stored(tracker: Tracker) -> Summary:
@@ -59,8 +61,8 @@ def _shown(summary: Summary) -> Summary:
     verdicts, seeds = summary["verdicts"], summary["seeds"]
     unbroken = len(seeds) > 2 and seeds == [*range(seeds[0], seeds[0] + len(seeds))]
     return summary | {
-        "heading": (summary["title"] or summary["name"]) + f" ({summary['flags']})" * bool(summary["flags"]),
-        "claims": [(claim, list(rows)) for claim, rows in groupby(verdicts, lambda row: row["claim"])],
+        "heading": wording.heading(summary),
+        "claims": wording.claims(summary),
         "tally": Counter(row["verdict"] for row in verdicts),
         "seed_range": f"{seeds[0]} to {seeds[-1]}" if unbroken else ", ".join(map(str, seeds)),
     }
@@ -108,6 +110,8 @@ def _rendered(template: str, summaries: list[Summary], **values: Any) -> str:
     )
     pages.filters |= {"data_uri": _data_uri, "text": _markdown_text}
     pages.filters |= {name: getattr(wording, name) for name in FILTERS}
+    pages.globals |= {"run_link": run_link, "rules": wording.RULES, "columns": wording.COLUMNS}
+    pages.globals |= {"ranking_rule": wording.RANKING_RULE, "ranked_groups": digest.ranked_groups}
     studies = [_shown(summary) for summary in summaries]
     return pages.get_template(template).render(values, studies=studies, tables=digest.tables(studies))
 
@@ -127,6 +131,17 @@ def _write_markdown(path: Path, studies: list[Summary]) -> None:
     path.write_text(_rendered("report.md", studies, folder=folder.name), "utf-8")
 
 
+def _log(store: Store, page: str, studies: list[Summary]) -> Tracker:
+    """To the store's one report run."""
+    store.experiment()
+    earlier = next(store.tagged(IDENTITY, ["latest"]))
+    tracker = Tracker(store, earlier[0]) if earlier else store.start("report", "report", {IDENTITY: "latest"})
+    with tracker.exclusive(), tracker.running():
+        (tracker.artifacts / REPORT).write_text(page, "utf-8")
+        tracker.describe(report_description(studies))
+    return tracker
+
+
 def report(
     names: Sequence[str] = (),
     *,
@@ -135,7 +150,7 @@ def report(
     output: Path | None = None,
     ui: str | None = None,
 ) -> Report:
-    """The HTML page is logged to MLflow. `output` is a copy of it, or Markdown if it ends in .md."""
+    """The HTML page replaces the last one in MLflow. `output` is a copy, or Markdown if it ends in .md."""
     if output and output.suffix not in (".html", ".md"):
         raise InputError(f"--output {output}: should end in .html or .md")
     if ui and not ui.startswith(("http://", "https://")):
@@ -143,13 +158,11 @@ def report(
     runs = Store(store)
     markdown = output if output and output.suffix == ".md" else None
     studies = _summaries(runs, names, profile, markdown.with_suffix("") if markdown else None)
-    address = ui or (str(runs) if str(runs).startswith("http") else LOCAL_UI)
-    page = _rendered(REPORT, [study for study in studies if "run_id" in study], ui=address.rstrip("/"))
+    stored = [study for study in studies if "run_id" in study]
+    page = _rendered(REPORT, stored, ui=(ui or served_address(runs)).rstrip("/"))
     if markdown:
         _write_markdown(markdown, studies)
     elif output:
         output.write_text(page, "utf-8")
-    tracker = runs.start("report")
-    with tracker.running():
-        (tracker.artifacts / REPORT).write_text(page, "utf-8")
+    tracker = _log(runs, page, stored)
     return Report(tracker.run_id, output or tracker.artifacts / REPORT, [_shown(study) for study in studies])
