@@ -18,11 +18,13 @@ from fl.runs.request import DIGEST
 from fl.runs.tracker import Tracker
 from fl.runs.view import search_link
 
+MOST_LINKS = 8
+
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
-    """The cells are Markdown already."""
-    heading, *body = (f"| {' | '.join(row)} |" for row in rows)
-    return "\n".join([heading, "|:--|" + "--:|" * (len(rows[0]) - 1), *body])
+    """The cells are Markdown already. MLflow leaves no space between columns, so each cell brings its own."""
+    heading, *body = (f"| {'&emsp; | '.join(row)} |" for row in rows)
+    return "\n".join([heading, "|" + "---|" * len(rows[0]), *body])
 
 
 def _warnings(warnings: Sequence[str]) -> list[str]:
@@ -80,6 +82,8 @@ def comparison(tracker: Tracker, found: comparisons.Comparison) -> list[str]:
     reference, *others = (
         f"[{as_markdown(row['name'])}]({run_link(experiment, row['run_id'])})" for row in runs
     )
+    if len(others) > MOST_LINKS:
+        others[MOST_LINKS:] = [f"and {len(others) - MOST_LINKS} more"]
     ids = {"runs": [*dict.fromkeys(row["run_id"] for row in runs)], "experiments": [experiment]}
     query = "&".join(
         f"{name}={quote(json.dumps(values, separators=(',', ':')))}" for name, values in ids.items()
@@ -97,7 +101,8 @@ def comparison(tracker: Tracker, found: comparisons.Comparison) -> list[str]:
         row[0] += f" (`run_{number}`)"
     return [
         "\n".join(filter(None, head)),
-        *_warnings(found.warnings),
+        f"{as_markdown(comparisons.KEY)} The numbers are also in "
+        f"[{comparisons.TABLE}]({_file_link(tracker, comparisons.TABLE)}).",
         _table(rows),
-        as_markdown(comparisons.KEY),
+        *_warnings(found.warnings),
     ]

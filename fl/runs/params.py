@@ -37,7 +37,7 @@ def _unused_by_model(model: ModelConfig) -> Iterator[str]:
         yield from (name for name in priors if name.removesuffix("_prior") not in learned)
     if model.kind not in KINDS:
         return  # The config of a model of the user's own holds only the options that it has.
-    known = {*KINDS[model.kind].option_names(), *NOT_OPTIONS, *priors}
+    known = {*KINDS[model.kind].option_names(), *NOT_OPTIONS, *priors, "period"}
     yield from (name for name in vars(model) if name not in known)
     if "lengthscale" not in (model.learn or ()):
         yield "ard"

@@ -76,7 +76,7 @@ def test_the_command_reports_and_logs_each_distance(store, runs, capsys):
     assert f"[{as_markdown(ODD)}]({run_link(logged.info.experiment_id, ours.run_id)})" in first
     assert "artifacts/comparison.png" in first
     assert description.splitlines()[2] == "Smallest distances: Gram KL 0 (exact), KL of y 0 (exact)."
-    assert f"| {row['gram_distance']:.3g} |" in description and "frozen features" in description
+    assert f"| {row['gram_distance']:.3g}&emsp; |" in description and "frozen features" in description
     table = pd.read_csv(Path(output["artifacts"]) / "comparison.csv", index_col="row")
     assert table.loc["run_1", "gram_distance"] == float(f"{row['gram_distance']:.4g}")
     with (Path(output["artifacts"]) / "comparison.csv").open() as file:

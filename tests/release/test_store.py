@@ -212,7 +212,7 @@ def test_stored_runs_gain_their_pages_and_lose_nothing(client):
         assert "gram.png" in {entry.path for entry in client.list_artifacts(old["run_id"])}
     assert notes[wide].startswith("Keep *this* one.\n\nModel bnn")
     assert f"[wide](#/experiments/1/runs/{wide}?" in notes[comparison]
-    assert f"| {EXPECTED['comparison']['rows'][1]['gram_kl']:.3g} |" in notes[comparison]
+    assert f"| {EXPECTED['comparison']['rows'][1]['gram_kl']:.3g}&emsp; |" in notes[comparison]
 
 
 def options_of(name):

@@ -11,7 +11,7 @@ from mlflow.exceptions import MlflowException
 
 import fl
 from fl.config.adapters.model import spec_of
-from fl.config.files import build_config, settings_of
+from fl.config.files import build_config, options, settings_of
 from fl.config.run import resolve_model
 from fl.config.user_code import Code
 from fl.plots.grams import mean_gram_figure
@@ -66,6 +66,24 @@ def test_an_option_of_the_model_is_shown_only_if_it_changes_the_kernel(model):
         except fl.InputError:
             changed = False
         assert changed == (f"model.{name}" in shown), name
+
+
+def test_every_option_of_the_model_is_shown_by_some_run():
+    """So that a new option cannot be taken for an unused one."""
+    learned = ["lengthscale", "variance", "noise", "smoothness", "period", "alpha", "growth"]
+    models = [
+        {"kind": "gp", "kernel": "matern * periodic", "period": 7, "learn": learned},
+        {"kind": "gp", "kernel": "torus"},
+        {"kind": "bnn", "widths": [2, 3], "activation": "relu"},
+        {"kind": "cnn", "image": [2, 2]},
+        {"kind": "average", "kernels": ["rbf"]},
+        {"kind": "mixture"},
+        {"kind": "deep-kernel"},
+        {"module": "net.py:Net"},
+    ]
+    configs = [build_config(settings_of({"model": model})) for model in models]
+    shown = {name for config in configs for name in used_settings(replace(config, model=resolve_model(config)), ())}
+    assert [name for name in options() if name.startswith("model.") and name not in shown] == []
 
 
 def test_a_gp_shows_no_width_no_sampler_and_no_json(train, store):
