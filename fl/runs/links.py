@@ -8,7 +8,7 @@ HOST, DEFAULT_PORT = "127.0.0.1", 5000
 VIEW = "workflowType=machine_learning"
 """Without this query, MLflow opens its view for language models."""
 PORT_FILE = "ui-port"
-MARKUP = re.compile(r"[\\`*_\[\]<>&|~#@$]|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= |$)", re.IGNORECASE)
+MARKUP = re.compile(r"[\\`*_\[\]<>&|~#@$]|:(?=\S)|(?<=www)\.|^[-+=](?!\d)|^\d(?=\d*[.)]( |$))", re.IGNORECASE)
 """What Markdown could read as markup, as a list, or as the start of a link."""
 
 

@@ -193,7 +193,8 @@ def result_of(tracker: Tracker, code: Code | None = None, moved: Config | None =
     try:
         outcome = read_outcome(folder)
         dataset = read_dataset(folder, config, code)
-        model = built(spec_of(config.model, code), len(dataset.inputs), config.stream("features"))
+        spec = spec_of(config.model, code, dataset.x_units)
+        model = built(spec, len(dataset.inputs), config.stream("features"))
         if request.module:
             request.module.require_same(model, dataset.probes)
         posterior = read_posterior(folder, model)

@@ -26,6 +26,7 @@ HEADLINES = {
 }
 LEADING = ("y/log_lik", "kernel/kl", "y/rmse")
 COLUMNS = {"posterior": "", "prior": "prior/", "oracle": "oracle/"}
+OWN_UNITS = "own_units/"
 MOST_INPUTS = 12
 KERNELS = {"learned kernel": "", "prior kernel": "prior_kernel/", "true kernel": "oracle/"}
 TASKS = {"shift": "at a shift of {}", "transfer": "on a new task, {}-shot"}
@@ -142,6 +143,11 @@ def _learned(metrics: dict[str, float], learned: tuple[str, ...], inputs: tuple[
     hypers = {key.removeprefix("hyper/"): value for key, value in metrics.items() if key.startswith("hyper/")}
     values = [f"{key} {_number(value)}" for key, value in hypers.items() if key.split(".")[-1] in learned]
     lines = [f"Learned, in the model's units: {', '.join(values)}."] * bool(values)
+    own = [
+        (key.removeprefix(OWN_UNITS), value) for key, value in metrics.items() if key.startswith(OWN_UNITS)
+    ]
+    if own and "period" in learned:
+        lines.append(f"In the inputs' own units: {', '.join(f'{key} {_number(v)}' for key, v in own)}.")
     for owner in (key.removesuffix("lengthscale_0") for key in hypers if key.endswith("lengthscale_0")):
         keys = [f"{owner}lengthscale_{number}" for number in range(len(inputs))]
         if {*keys} != {key for key in hypers if re.fullmatch(rf"{owner}lengthscale_\d+", key)}:

@@ -82,7 +82,9 @@ def test_every_option_of_the_model_is_shown_by_some_run():
         {"module": "net.py:Net"},
     ]
     configs = [build_config(settings_of({"model": model})) for model in models]
-    shown = {name for config in configs for name in used_settings(replace(config, model=resolve_model(config)), ())}
+    shown = {
+        name for config in configs for name in used_settings(replace(config, model=resolve_model(config)), ())
+    }
     assert [name for name in options() if name.startswith("model.") and name not in shown] == []
 
 

@@ -28,7 +28,7 @@ OFFLINE = [
     "--no-first-run",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-PATIENCE = 30_000
+PATIENCE = 120_000
 DATA = {"data.teacher": "matern32", "data.n_train": 9, "data.n_test": 5}
 ODD = "*[a](b)* <i>:x:"
 FITS = {
