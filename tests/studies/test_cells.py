@@ -131,6 +131,8 @@ def test_each_change_marks_its_own_kind_of_cell(store, tmp_path):
         (net | {"inference.method": "map"}, None),
         (net | {"model.kind": "rff", "model.learn": "noise"}, None),
         (GP | {"model.learn": "noise", "inference.method": "empirical-bayes"}, "empirical Bayes"),
+        (GP | {"model.learn": "noise", "inference": {"method": "map", "starts": 2}}, "optimisers"),
+        (GP | {"model.learn": "noise", "inference": {"method": "map", "starts": 1}}, None),
         (attention, "the prior variance"),
         (attention | {"cell.kind": "prior"}, "the prior variance"),
         (ROWS | {"model.module": f"{tmp_path / 'nets.py'}:dense"}, None),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from fl.config import Config
 from fl.inference import Method, method_class
 from fl.inference.optimise.objective import weight_names
+from fl.inference.optimise.optimiser import Optimiser
 from fl.models import Model
 from fl.models.module import ModuleModel
 from fl.runs.provenance import RESULTS_VERSION, results_version
@@ -40,12 +41,19 @@ def _is_empirical_bayes(cell: Subject) -> bool:
     return isinstance(cell.method, method_class("empirical-bayes"))
 
 
+def _may_start_from_the_rows(cell: Subject) -> bool:
+    """Whether it does depends on each replicate's rows."""
+    if not isinstance(cell.method, Optimiser) or _is_empirical_bayes(cell):
+        return False
+    return cell.method.copies > 1 and bool(cell.model.terms()) and not weight_names(cell.model)
+
+
 def _has_another_fan_in(cell: Subject) -> bool:
     if not isinstance(now := cell.model, ModuleModel):
         return False
     before = now.with_fan_in_from_shapes()
-    pairs = ((now.module[path], before.module[path]) for path in now.paths)
-    return any(new.sd.get_value() != old.sd.get_value() for new, old in pairs if hasattr(new, "sd"))
+    sds = ([getattr(model.module[path], "sd", None) for model in (now, before)] for path in now.paths)
+    return any(new.get_value() != old.get_value() for new, old in sds if new is not None and old is not None)
 
 
 CHANGES = (
@@ -55,6 +63,7 @@ CHANGES = (
         _may_lengthen_trajectories,
     ),
     Change(2, "empirical Bayes has new starts and safeguards", _is_empirical_bayes),
+    Change(2, "optimisers may now take some starts for a GP from its rows", _may_start_from_the_rows),
     Change(
         2,
         "the prior variance of Flax modules with attention, stacked layers or embeddings has been corrected",
