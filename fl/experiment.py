@@ -11,6 +11,7 @@ from fl.config.adapters.data import dataset_of, downstream_of
 from fl.config.adapters.method import flags_of, method_of
 from fl.config.adapters.model import resolved_model
 from fl.config.files import settings_of
+from fl.config.model import UsualKind
 from fl.config.user_code import Code, explained
 from fl.data.dataset import Dataset
 from fl.data.downstream import Downstream
@@ -42,7 +43,7 @@ def with_default_kind(given: Given, features: "FlaxModule | None") -> Given:
         return given
     if not isinstance(given, Config):
         return {"model.kind": "module"} | given
-    unset = given.model.kind == Config().model.kind
+    unset = isinstance(given.model.kind, UsualKind)
     return replace(given, model=replace(given.model, kind="module")) if unset else given
 
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from fl import inference
 from fl.arrays import as_pairs, column_names
 from fl.backend import cache_compilation, key_from
+from fl.checks import with_checks
 from fl.data.dataset import MAX_PROBES
 from fl.errors import FitWarning, without_resuming
 from fl.inference import Method, Posterior, Problem
@@ -47,7 +48,8 @@ def fit(
     """The posterior of a model, p(θ, f | y) ∝ p(θ)·GP(f; 0, K_θ)·N(y; f(x), σ²I).
 
     The arrays are used as they are given, so put them on the scale of the model's lengthscale and variance.
-    Nothing is stored; `fl.run` tracks the same objects. A fit that has not converged gives a `FitWarning`.
+    Nothing is stored; `fl.run` tracks the same objects. A fit that has not converged, or that fails a check
+    of its leave-one-out predictions, gives a `FitWarning`.
 
     Parameters
     ----------
@@ -75,7 +77,7 @@ def fit(
     """
     problem, key = problem_of(model, x, y, seed), key_from(Streams.of(seed)("sampler"))
     make_room(problem)
-    posterior = inference.fit(ready(bound(method, problem, key)))
+    posterior = with_checks(inference.fit(ready(bound(method, problem, key))))
     posterior = replace(posterior, warnings=tuple(map(without_resuming, posterior.warnings)))
     for warning in posterior.warnings:
         warnings.warn(warning, FitWarning, stacklevel=2)

@@ -16,6 +16,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fl import draws, inference
+from fl.checks import with_checks
 from fl.config import Config
 from fl.config.adapters.method import idle_flags
 from fl.config.arguments import in_arguments
@@ -122,7 +123,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         with self._explained():
             experiment = prepare(config, dataset, self.features)
             make_room(experiment.method.problem)
-            self.posterior_ = inference.fit(experiment.method)
+            self.posterior_ = with_checks(inference.fit(experiment.method))
         self.config_, self.dataset_ = experiment.config, experiment.dataset
         self.metrics_ = dict(self.posterior_.metrics)
         self._target_shape = targets.shape[1:]
@@ -163,7 +164,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def __reduce_ex__(self, protocol: Any) -> Any:
         state = self.__getstate__()
         plain = self.features is None and "posterior_" not in state
-        return copyreg.__newobj__, (type(self),), state if plain else WithCode(state)  # type: ignore[attr-defined]
+        return copyreg.__newobj__, (type(self),), state if plain else WithCode(state)  # type:
+        ignore[attr - defined]
 
     def _reworded(self, message: str) -> str:
         return without_resuming(in_arguments(message, self.get_params(deep=False)))

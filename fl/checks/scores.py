@@ -21,7 +21,7 @@ def error(posterior: Posterior, view: View) -> str | None:
     for name, errors in (("a constant", view.constant), ("a linear fit", view.linear)):
         other = (errors**2).mean(1)
         ratio, spread = own.mean() / other.mean(), np.std(own / own.mean() - other / other.mean())
-        if WORSE**2 < ratio < np.inf and np.log(ratio) > STANDARD_ERRORS * spread / np.sqrt(view.count):
+        if WORSE**2 < ratio < np.inf and np.log(ratio) > STANDARD_ERRORS * spread / np.sqrt(view.freedom):
             if name != "a constant" and view.relative(view.errors) < 1e-3:
                 continue  # Both are all but exact.
             return (
@@ -31,7 +31,7 @@ def error(posterior: Posterior, view: View) -> str | None:
 
 
 def coverage(posterior: Posterior, view: View) -> str | None:
-    share, count = view.coverage, view.count
+    share, count = view.coverage, view.freedom
     if not (view.prediction.sd_y > 0).all():
         return None
     if share < LEAST_COVERAGE and bdtr(round(share * count), count, 0.95) < CHANCE:

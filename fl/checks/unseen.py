@@ -29,7 +29,7 @@ class View(NamedTuple):
     constant: PerRow
     linear: PerRow
     """With `constant`, the errors of the two simple fits."""
-    count: int
+    freedom: int
     """How many of the errors may be taken as independent."""
     unseen: bool = True
     """False if weights were fitted to these rows, so that the fit looks better than it is."""
@@ -66,7 +66,7 @@ def ridge(x: np.ndarray, y: PerRow, at: np.ndarray) -> tuple[PerRow, np.ndarray]
 
 def held_out(posterior: Posterior, x_test: np.ndarray, y_test: PerRow) -> View:
     """The part of the errors that is the fit's own, and not noise, is shared by neighbouring test rows."""
-    train, test = _spread(len(posterior.x), RIDGE_ROWS), _spread(len(x_test), MOST_ROWS)
+    train, test = _spread(np.shape(posterior.x)[0], RIDGE_ROWS), _spread(len(x_test), MOST_ROWS)
     x, y, at, y_test = (
         np.asarray(posterior.x)[train],
         np.asarray(posterior.y)[train],
@@ -75,7 +75,7 @@ def held_out(posterior: Posterior, x_test: np.ndarray, y_test: PerRow) -> View:
     )
     prediction = posterior.thin(TEST_DRAWS).predict(at)
     shared = np.mean(np.nan_to_num(prediction.sd_f**2 / prediction.sd_y**2, nan=1) ** 2)
-    count = 1 / (1 / len(at) + shared * ROWS_PER_ERROR / len(posterior.x))
+    count = 1 / (1 / len(at) + shared * ROWS_PER_ERROR / np.shape(posterior.x)[0])
     simple = y_test - y.mean(0), y_test - ridge(x, y, at)[1]
     return View("On the test rows", at, prediction, y_test, *simple, max(round(count), 1))
 

@@ -19,9 +19,13 @@ PLAIN = ("width", "depth", "activation", "bias_scale", "output_bias", "kernel", 
 """The options that have a value unless they are given. A model of the user's own has its own values."""
 
 
+class UsualKind(str):
+    """The kind of a config that names none, which `features` may therefore replace."""
+
+
 @section
 class NetworkOptions:
-    kind: ModelKind | OwnObject = "bnn"
+    kind: ModelKind | OwnObject = UsualKind("bnn")
     """The prior over kernels, or your own as file.py:name."""
     module: OwnObject | None = None
     """A Flax module as the feature map, as file.py:name. The kind is then `module`."""
@@ -95,6 +99,7 @@ class ModelConfig(MemberOptions, HyperOptions, KernelOptions, NetworkOptions):
         values = getattr(given, "kwargs", given)
         if not isinstance(values, dict):
             return given
+        values = {name: value for name, value in values.items() if not isinstance(value, UsualKind)}
         if is_reference(values.get("kind")):
             values = dict.fromkeys(PLAIN) | values
         elif unset := [name for name in PLAIN if values.get(name, 0) is None]:

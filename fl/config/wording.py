@@ -27,6 +27,7 @@ CLASSES = [
     "VI",
     "Laplace",
     "EmpiricalBayes",
+    "KernelSearch",
     "KernelFlow",
 ]
 

@@ -125,7 +125,7 @@ def _evaluate(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Eval
     variance = noise_variance(posterior, dataset, moments.mean)
     prediction = predict(posterior, dataset, dataset.x_test)
 
-    found, warnings = _Findings(dict(posterior.metrics), sites.arrays(dataset)), []
+    found = _Findings(dict(posterior.metrics), sites.arrays(dataset))
     found.add(
         "",
         scores(prediction, dataset) | hyper_metrics(posterior, before) | periods(posterior, dataset),
@@ -140,7 +140,7 @@ def _evaluate(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Eval
     found.add("", planted_metrics(posterior, dataset, key))
     checks = check_fit(posterior, dataset.x_test, dataset.y_test)
     found.add("", checks.metrics)
-    warnings += checks.warnings
+    warnings = list(checks.warnings)
     found.arrays["noise_variance"] = np.array(variance)
     if len(dataset.x_test) and not has_density(prediction, dataset):
         warnings.append("y/log_lik and y/coverage95 are left out: some predictions have almost no spread.")

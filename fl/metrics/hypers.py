@@ -34,7 +34,8 @@ def _dropped(posterior: Posterior) -> set[str]:
 
 def hyper_metrics(posterior: Posterior, prior: Posterior) -> dict[str, float]:
     learned = {hyper.name for hyper in posterior.model.learned_hypers().values()}
-    before, found = _columns(prior) if learned else {}, {}
+    before = _columns(prior) if learned else {}
+    found: dict[str, float] = {}
     dropped = _dropped(posterior)
     for label, (name, values) in _columns(posterior).items():
         if name in dropped:
@@ -55,7 +56,8 @@ def periods(posterior: Posterior, dataset: Dataset) -> dict[str, float]:
     """The posterior mean of each period in the inputs' own units, numbered from 0 if there are several."""
     names = [hyper.name for hyper in posterior.model.hypers() if hyper.kind == "period"]
     names = [name for name in names if name not in _dropped(posterior)]
-    draws, found = without_rows(posterior).hyperparameters() if names else {}, {}
+    draws = without_rows(posterior).hyperparameters() if names else {}
+    found: dict[str, float] = {}
     for name in names:
         own = (posterior.weights @ draws[name]) * dataset.x_units.scale
         found |= {f"own_units/{name}" + f"_{axis}" * (len(own) > 1): value for axis, value in enumerate(own)}

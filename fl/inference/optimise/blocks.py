@@ -50,7 +50,7 @@ class BlockLoss:
             """Each block's gradient is finished before the next begins, so one block is in memory at once."""
             each = jax.lax.map(lambda block: jax.value_and_grad(loss)(primals[0], block), blocks)
             value, gradient = jax.tree.map(lambda values: values.sum(0), each)
-            return value, sum(map(jnp.vdot, jax.tree.leaves(gradient), jax.tree.leaves(tangents[0])))
+            return value, jax.tree.reduce(jnp.add, jax.tree.map(jnp.vdot, gradient, tangents[0]))
 
         return total(theta)
 

@@ -27,7 +27,7 @@ class Fit(NamedTuple):
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def _evaluate(blocks: int, condition: Loss, structure: object, leaves: list, flat: jax.Array) -> tuple:
-    problem = jax.tree.unflatten(structure, leaves)  # type: ignore[arg-type]
+    problem = jax.tree.unflatten(structure, leaves)
     theta = ravel_pytree(problem.model.theta())[1](flat)
     objective = Objective(BlockLoss(blocks), tuple(theta), condition=condition)
     found = objective.evaluate(problem, theta, jax.random.key(0))

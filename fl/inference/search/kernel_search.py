@@ -29,9 +29,12 @@ CLOSE, DISAGREEMENT = 1.5, 2.0
 
 
 class State(NamedTuple):
-    """One entry for each trial, and then one for the final fit of the best."""
+    """The fields of a `Fit` for each trial, and then for the final fit of the best."""
 
-    fits: Fit
+    vector: np.ndarray
+    loss: np.ndarray
+    barrier: np.ndarray
+    gradients: np.ndarray
     parts: np.ndarray
     """Whether it keeps each term, and last whether it has growth."""
 
@@ -111,16 +114,13 @@ class KernelSearch(Method):
 
     def init(self) -> Progress:
         count, space = len(self.trials) + 1, self.space
-        fits = Fit(
-            np.zeros((count, space.length)), np.full(count, np.inf), np.zeros(count), np.zeros(count, int)
-        )  # type: ignore[arg-type]
-        return Progress(
-            State(fits, np.zeros((count, len(space.terms) + 1), bool)), marks={"allowed": self.steps}
-        )
+        vectors, parts = np.zeros((count, space.length)), np.zeros((count, len(space.terms) + 1), bool)
+        state = State(vectors, np.full(count, np.inf), np.zeros(count), np.zeros(count, int), parts)
+        return Progress(state, marks={"allowed": self.steps})
 
     def plan(self, progress: Progress) -> Plan:
         """A final fit that ran out of steps goes on if it is resumed with more."""
-        spent = progress.state.fits.gradients[-1]
+        spent = progress.state.gradients[-1]
         total = max(
             len(self.trials) + 1, progress.step + int(progress.marks["allowed"] <= spent < self.steps)
         )
@@ -135,22 +135,21 @@ class KernelSearch(Method):
             for step in range(progress.step, progress.step + count):
                 place = min(step, len(self.trials))
                 if found := self._trial(state, step) if step < len(self.trials) else self._final(state):
-                    for column, value in zip(state.fits, found[0], strict=True):
+                    fit, (terms, growth) = found
+                    kept = [term in terms for term in range(len(self.space.terms))]
+                    for column, value in zip(state, (*fit, [*kept, growth]), strict=True):
                         column[place] = value
-                    state.parts[place] = [term in found[1].terms for term in range(len(self.space.terms))] + [
-                        found[1].growth
-                    ]
-                losses.append(state.fits.loss[self._best(state)])
+                losses.append(state.loss[self._best(state)])
         return state, {"loss": np.array([losses])}
 
     def _best(self, state: State) -> int:
         """The earliest, and so the simplest, of those that are as good as the search can tell."""
-        losses = state.fits.loss[:-1]
+        losses = state.loss[:-1]
         return int(np.argmax(losses <= losses.min() + TRIAL_GAIN / 2))
 
     def _start(self, state: State, place: int) -> Start:
         *terms, growth = state.parts[place].tolist()
-        return Start(state.fits.vector[place], Parts(frozenset(np.flatnonzero(terms).tolist()), growth))
+        return Start(state.vector[place], Parts(frozenset(np.flatnonzero(terms).tolist()), growth))
 
     def _trial(self, state: State, number: int) -> tuple[Fit, Parts] | None:
         if (start := self.trials[number](self._start(state, self._best(state)))) is None:
@@ -169,7 +168,7 @@ class KernelSearch(Method):
         return fits[-1]._replace(gradients=sum(fit.gradients for fit in fits)), parts
 
     def _final(self, state: State) -> tuple[Fit, Parts]:
-        spent = int(state.fits.gradients[-1])
+        spent = int(state.gradients[-1])
         vector, parts, _ = self._start(state, -1 if spent else self._best(state))
         evidence = Evidence(self.problem, *self.rows, self.block_size)
         fit = Descent(evidence, self.space, self.steps - spent, FINAL_GAIN)(
@@ -178,11 +177,9 @@ class KernelSearch(Method):
         return fit._replace(gradients=spent + fit.gradients), parts
 
     def _disagreement(self, state: State) -> list[str]:
-        losses, best = state.fits.loss[:-1], self._best(state)
+        losses, best = state.loss[:-1], self._best(state)
         for place in (self.space.places[name][0] for name in self.space.named("noise")):
-            shifts = (
-                state.fits.vector[:-1, place][losses < losses[best] + CLOSE] - state.fits.vector[best, place]
-            )
+            shifts = state.vector[:-1, place][losses < losses[best] + CLOSE] - state.vector[best, place]
             if abs(shift := shifts[np.abs(shifts).argmax()]) > np.log(DISAGREEMENT):
                 return [
                     f"Another kernel explains the rows about as well with {np.exp(shift):.2g} times the "
@@ -193,8 +190,8 @@ class KernelSearch(Method):
 
     def finish(self, progress: Progress) -> Posterior:
         (model, x, y, _), state = self.problem, jax.tree.map(np.asarray, progress.state)
-        last = Fit(*(column[-1] for column in state.fits))
-        if not (np.isfinite(last.loss) and np.isfinite(state.fits.loss[1:-1]).any()):
+        last = Fit(*(column[-1] for column in state[:-1]))
+        if not (np.isfinite(last.loss) and np.isfinite(state.loss[1:-1]).any()):
             raise NumericalError(f"no kernel had a finite evidence: {CAUSE}")
         theta = {name: value[None] for name, value in self.space.theta(last.vector).items()}
         evidence = Posterior(model, x, y, theta, equal_weights(1)).each(Draw.log_evidence)[0]
@@ -202,7 +199,7 @@ class KernelSearch(Method):
         metrics = {f"search/term_{term + 1}": kept for term, kept in enumerate(terms)} | {
             "search/terms": terms.sum()
         }
-        metrics |= {"optimiser/loss": last.loss - last.barrier, "optimiser/steps": state.fits.gradients.sum()}
+        metrics |= {"optimiser/loss": last.loss - last.barrier, "optimiser/steps": state.gradients.sum()}
         failures = [UNFINISHED] * int(last.gradients >= self.steps) + [SINGULAR] * int(last.barrier > 0)
         return Posterior(
             model,

@@ -1,6 +1,6 @@
 """A GP's hyperparameters as one vector that is measured against the rows, and the penalty on that vector."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -58,7 +58,7 @@ class Space:
 
     def _origin(self, name: str, hyper: Hyper) -> np.ndarray:
         centre = np.asarray(hyper.centre.get_value())
-        suggested = {"noise": self.scatter, "growth": 1.0}.get(hyper.kind, centre)
+        suggested: Any = {"noise": self.scatter, "growth": 1.0}.get(hyper.kind, centre)
         if name in self.distances:
             suggested = self.spread * self.dim**0.5 if name in self.levels else np.linalg.norm(self.spread)
         return np.broadcast_to(np.log(suggested / centre), hyper.value.shape).ravel()
