@@ -156,8 +156,9 @@ def _drawn(chart: Chart, results: Results) -> Drawn:
 
     shown = list(table.columns[:-5])
     hidden = [axis for axis in results.design.axes if strata([*shown, axis]) > strata(shown)]
-    caption = f"{', '.join(names)}{over}: {'geometric ' * chart.log}means with 95% intervals"
-    caption += f" over {table['replicates'].max()} replicates"
+    count = table["replicates"].max()
+    means = f"{'geometric ' * chart.log}means with 95% intervals over {count} replicates"
+    caption = f"{', '.join(names)}{over}: {means if count > 1 else 'one replicate'}"
     caption += f", averaged over {' and '.join(hidden)}." if hidden else "."
     kinds = [results.replication(point) for entry in entries for point in entry.points]
     if any(kind.copies for kind in kinds):
