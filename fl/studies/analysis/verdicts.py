@@ -190,7 +190,7 @@ def _verdict(hypothesis: Hypothesis, case: Case, results: Results, tail: float) 
     points = sorted({point for entry in case.entries for point in entry.points})
     kinds = [results.replication(point) for point in points]
     doubtful = np.array([results.unconverged(point) for point in points])
-    converged = sample.only(~doubtful.any(0))
+    converged = sample.only(doubtful.sum(0) == 0)
     found, clean = finding(hypothesis, sample, tail), finding(hypothesis, converged, tail)
 
     withheld, reason = _obstacle(found, clean, kinds)
@@ -201,7 +201,7 @@ def _verdict(hypothesis: Hypothesis, case: Case, results: Results, tail: float) 
     elif found.verdict == "undecided":
         needed = replicates_needed(hypothesis, converged, tail)
         needed = needed and round(needed * found.replicates / clean.replicates)
-        reason = _prospect(needed, sample.overlaps.any())
+        reason = _prospect(needed, bool(sample.overlaps.any()))
     notes = [reason] if withheld == "copies" else [reason, *_scope(sample, kinds)]
 
     known, (value, least, most) = sample.known().values, _region(hypothesis)
