@@ -1,7 +1,6 @@
 """`fl sweep`."""
 
 import contextlib
-import dataclasses
 import os
 import sys
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from fl.cli.parsing import Shared, parse
 from fl.studies.planning.design import described
 from fl.studies.planning.plan import plan
 from fl.studies.planning.spec import FULL
-from fl.studies.reporting.wording import duration, verdict_line
+from fl.studies.reporting.wording import duration, terminal_text
 
 if TYPE_CHECKING:
     from fl.studies.study import Study
@@ -61,29 +60,23 @@ def forecast(study: "Study", workers: int, refresh: bool = True) -> tuple[dict[s
 
 
 def _outcome(study: "Study") -> tuple[dict[str, Any], str]:
-    counts, verdicts = study.counts, [dataclasses.asdict(verdict) for verdict in study.verdicts]
+    from fl.studies.reporting.summary import summary_of
+
+    summary = summary_of(study)
     failures = [
         {"cell": task.labels | {"seed": task.config.seed}, "run_id": record.run_id, "cause": record.failure}
         for task in study.having("failed")
         for record in [study.records[task.key]]
     ]
-    lines = [
-        f"{study.plan.name}: "
-        + "{total:,} cells: {ran:,} ran, {skipped:,} skipped, {failed:,} failed.".format(**counts)
-        + f" {counts['unconverged']:,} did not converge." * bool(counts["unconverged"])
-    ]
-    for earlier, verdict in zip([{}, *verdicts], verdicts, strict=False):
-        lines += ["", verdict["claim"]] * (verdict["claim"] != earlier.get("claim"))
-        lines += [f"  ({verdict['measure']})"] * (verdict["measure"] != earlier.get("measure"))
-        lines.append("  " + verdict_line(verdict))
-    lines += ["", f"Tables and figures: {study.artifacts}", "`fl report` puts them on one page."]
+    lines = [terminal_text(summary), "", f"Tables and figures: {study.artifacts}"]
+    lines.append("`fl report` puts them on one page.")
     own = {
         "run_id": study.run_id,
         "artifacts": str(study.artifacts),
         "failures": failures,
-        "verdicts": verdicts,
+        "verdicts": summary["verdicts"],
     }
-    return counts | own, "\n".join(lines)
+    return study.counts | own, "\n".join(lines)
 
 
 def main(args: list[str]) -> None:
@@ -110,9 +103,9 @@ def main(args: list[str]) -> None:
                 refresh=options.refresh,
             )
             content, text = _outcome(study)
-    content["outdated"] = sum(bool(record.outdated) for record in study.records.values())
     print_json(content) if options.json else print(text, flush=True)
-    if content["outdated"] and not options.refresh:
+    # The text after a run has its own warning.
+    if content["outdated"] and not options.refresh and (options.json or options.dry_run):
         print("\n" + outdated_notice(study, "--refresh"), file=sys.stderr)
     if content["failed"]:
         raise SystemExit(1)

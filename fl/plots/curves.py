@@ -1,7 +1,6 @@
 """Means with their intervals against one axis of a sweep, in lines and panels."""
 
 import math
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from fl.plots.style import GREY, INK, NORMAL, PALETTE, label, legend, log_axis, panels, plain
+from fl.plots.style import GREY, INK, NORMAL, PALETTE, label, legend, listed, log_axis, panels, wrapped
 
 COLOURS = (*PALETTE, INK, GREY)
 DASHES = ("-", "--", ":", "-.")
@@ -34,7 +33,7 @@ def _name(axes: Sequence[str], level: tuple) -> str:
         for axis, value in zip(axes, level, strict=True)
         if value is not None
     )
-    return plain(", ".join(words), 60)
+    return wrapped(", ".join(words), 40)
 
 
 def _x_scale(ax: Axes, values: list[Any], numeric: bool) -> None:
@@ -49,7 +48,7 @@ def _x_scale(ax: Axes, values: list[Any], numeric: bool) -> None:
         slanted: dict = (
             {"rotation": 30, "ha": "right"} if sum(len(str(value)) for value in values) > 24 else {}
         )
-        ax.set_xticks(range(len(values)), [plain(str(value), 24) for value in values], **slanted)
+        ax.set_xticks(range(len(values)), [wrapped(str(value), 24) for value in values], **slanted)
         ax.set_xlim(-0.5, len(values) - 0.5)
     elif len(values) <= MOST_TICKS:
         ax.set_xticks(values, [f"{value:g}" for value in values])
@@ -70,7 +69,14 @@ def _panel(ax: Axes, table: pd.DataFrame, x: str, lines: Sequence[str], styles: 
             line[name].to_numpy(float) for name in ("mean", "low", "high", "unconverged")
         )
         style = styles[level] | ({} if numeric else {"linestyle": "none"})
-        ax.plot(at, mean, **style, markersize=4 * (len(at) <= 12), linewidth=1.5, label=_name(lines, level))
+        ax.plot(
+            at,
+            mean,
+            **style,
+            markersize=4 * (len(at) <= 12),
+            linewidth=1.5,
+            label=listed(_name(lines, level)),
+        )
         if numeric and len(at) > 1:
             ax.fill_between(at, low, high, color=style["color"], alpha=0.14, linewidth=0)
         else:
@@ -117,7 +123,7 @@ def curves_figure(
         ax.set_visible(False)
     for number, (ax, level) in enumerate(zip(axes.flat, cells, strict=False)):
         _panel(ax, _at(table, split, level), x, lines, styles, log)
-        label(ax, _name(split, level), plain(xlabel), plain(ylabel) * (number % columns == 0))
+        label(ax, _name(split, level), wrapped(xlabel, 40), wrapped(ylabel, 32) * (number % columns == 0))
     for ax in axes.flat[: len(cells) * log]:
         low, high = ax.get_ylim()
         if high > 3 * low:
@@ -126,7 +132,7 @@ def curves_figure(
             ax.set_yscale("linear")
     if title:
         width = int(13 * figure.get_figwidth())
-        figure.suptitle(textwrap.fill(plain(title, 200), width), fontsize=NORMAL + 1, x=0.01, ha="left")
+        figure.suptitle(wrapped(title, width), fontsize=NORMAL + 1, x=0.01, ha="left")
     if any(ax.get_legend_handles_labels()[1] for ax in axes.flat):
         legend(figure, columns + 1, handle=3.5)
     return figure

@@ -1,5 +1,6 @@
 """One look for every figure, set on each axes so that matplotlib's global settings stay the user's."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,17 @@ def plain(text: str, most: int = 40) -> str:
     text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
     text = text if len(text) <= most else text[: most - 1] + "…"
     return text.replace("$", r"\$")
+
+
+def wrapped(text: str, width: int, most: int = 200) -> str:
+    """As `plain`, but on several lines, so that long names which differ only at their ends stay apart."""
+    lines = textwrap.wrap(plain(text, most).replace(r"\$", "$"), width)
+    return "\n".join(lines).replace("$", r"\$")
+
+
+def listed(name: str) -> str:
+    """For a legend, which skips a label that starts with _ unless a zero-width space comes first."""
+    return "\u200b" * name.startswith("_") + name
 
 
 def styled(axes: np.ndarray) -> np.ndarray:
