@@ -22,7 +22,7 @@ from fl.studies.analysis.rankings import Standing, standings
 from fl.studies.analysis.replication import ignores_the_seed
 from fl.studies.analysis.results import Record, Results
 from fl.studies.analysis.verdicts import Verdict, verdicts
-from fl.studies.execution.cells import record_of, runs_of
+from fl.studies.execution.lookup import record_of, runs_of
 from fl.studies.execution.tasks import Task
 from fl.studies.planning.plan import Plan
 from fl.studies.planning.selection import Absent, check_chart, entries_of

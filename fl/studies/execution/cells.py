@@ -22,13 +22,11 @@ from fl.runs.store import MlflowException, Run, Store  # Through fl.runs, which 
 from fl.runs.tracker import FAILURE, Tracker
 from fl.runs.training import run_in_sweep
 from fl.studies.execution.listing import cell_name, cell_tags, describe_cell
-from fl.studies.execution.lookup import UpToDate, is_fit, record_of, runs_of
+from fl.studies.execution.lookup import UpToDate, is_fit, runs_of
 from fl.studies.execution.tasks import Task
 from fl.studies.execution.workers import OutOfReach
 from fl.studies.measures.kinds import measure
 from fl.studies.planning.design import label
-
-__all__ = ["Place", "changed_file", "reaching", "record_failure", "record_of", "run_cell", "runs_of"]
 
 MOST_SHAPES = 16
 """A worker that has compiled this many shapes forgets them, so that its memory stays bounded."""
