@@ -76,19 +76,25 @@ def main(args: list[str]) -> None:
 
 
 def _announce(store: "Store", address: str, line: str) -> None:
-    """Print the link once the first page of runs is described. The others are described behind it."""
-    link, earlier = store.table_link(), store.undescribed()
-    _describe(store, earlier[:FIRST_RUNS])
+    """Print the link once some of an earlier release's runs are described. The others follow behind it."""
+    link, earlier = store.table_link(), store.undescribed("compare", "sweep", "train")
+    # Sweeps and their cells may be thousands of runs.
+    first = [run for run in earlier if "sweep" not in (run.data.tags["fl.kind"], *run.data.tags)][:FIRST_RUNS]
+    _describe(store, first)
     print(line.format(f"{address}/{link}"), flush=True)
-    _describe(store, earlier[FIRST_RUNS:])
+    done = {run.info.run_id for run in first}
+    _describe(store, [run for run in earlier if run.info.run_id not in done])
 
 
 def _describe(store: "Store", runs: list) -> None:
-    if runs:
-        from fl.runs.backfill import backfill  # It loads JAX.
+    if not runs:
+        return
+    # These load JAX.
+    from fl.runs.backfill import backfill
+    from fl.studies.reporting.backfill import backfill_sweep
 
-        for run in tqdm(runs, "Describing earlier runs", leave=False, disable=None):
-            backfill(store, run)
+    for run in tqdm(runs, "Describing earlier runs", leave=False, disable=None):
+        (backfill_sweep if run.data.tags["fl.kind"] == "sweep" else backfill)(store, run)
 
 
 def _free_port(port: int) -> int:

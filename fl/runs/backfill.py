@@ -40,7 +40,7 @@ def describe_fit(tracker: Tracker) -> None:
     run, client, config = tracker.run, tracker.store.client, Request.of(tracker.run).config
     if run.info.status != "FINISHED":
         return tracker.describe(descriptions.unfinished_fit(tracker, config, None))
-    with _files(tracker, artifacts.OUTCOME, DATASET, artifacts.GRAM_ARRAYS) as folder:
+    with stored_files(tracker, artifacts.OUTCOME, DATASET, artifacts.GRAM_ARRAYS) as folder:
         outcome, dataset = artifacts.read_outcome(folder), read_dataset(folder, config)
         log_dataset(tracker, config, dataset)
         if artifacts.GRAM not in _listed(tracker):
@@ -59,7 +59,7 @@ def _listed(tracker: Tracker, folder: str | None = None) -> list[str]:
 
 
 @contextlib.contextmanager
-def _files(tracker: Tracker, *names: str) -> Iterator[Path]:
+def stored_files(tracker: Tracker, *names: str) -> Iterator[Path]:
     """A folder with these artifacts. The draws, which are large, stay on a server."""
     if not tracker.holds_copy:
         yield tracker.artifacts

@@ -125,14 +125,12 @@ class Store:
             if not (token := page.token):
                 return
 
-    def undescribed(self) -> list[Run]:
-        """The fits and comparisons that fl has not described. A sweep's cells, which are many, come last."""
-        condition = f"tags.`{OWN_DESCRIPTION}` IS NULL"
+    def undescribed(self, *kinds: str) -> list[Run]:
+        """The runs of these kinds that fl has not described, newest first within each kind."""
         try:
-            runs = [run for kind in ("train", "compare") for run in self.search(condition, kind)]
+            return [run for kind in kinds for run in self.search(f"tags.`{OWN_DESCRIPTION}` IS NULL", kind)]
         except MlflowException:  # An older server cannot search for a missing tag.
             return []
-        return sorted(runs, key=lambda run: ("sweep" in run.data.tags, -run.info.start_time))
 
     def tagged(self, tag: str, hashes: Iterable[str]) -> Iterator[list[Run]]:
         """For each hash, the runs of any kind that have it as this tag, newest first."""

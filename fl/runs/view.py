@@ -19,7 +19,8 @@ COLUMNS = {
     "metrics.`mcmc/rhat_max`": 140,
 }
 """With their widths in pixels. The first four fit a window of 1280."""
-STATE = json.dumps({"selectedColumns": [*COLUMNS], "columnOrder": [*COLUMNS], "columnWidths": COLUMNS})
+WIDTHS = COLUMNS | {"attributes.`Run Name`": 260}
+STATE = json.dumps({"selectedColumns": [*COLUMNS], "columnOrder": [*COLUMNS], "columnWidths": WIDTHS})
 
 
 def table_link(experiment_id: str, has_view: bool = True) -> str:

@@ -12,9 +12,9 @@ import pytest
 
 import fl
 import fl.runs  # It turns MLflow's telemetry off, so it comes before MLflow.
+from fl.cli.ui import _announce
 from fl.config.files import build_config, config_hash, settings_of
 from fl.experiment import prepare
-from fl.runs.backfill import backfill
 from fl.runs.store import Store
 
 HERE = Path(__file__).parent
@@ -185,18 +185,18 @@ def test_the_stored_sweep_is_reported(page, client):
     assert "More features have less error." in Path(page).read_text("utf-8")
 
 
-def test_stored_runs_gain_their_pages_and_lose_nothing(client):
+def test_stored_runs_gain_their_pages_and_lose_nothing(client, capsys):
     wide, comparison = EXPECTED["finished"]["wide"]["run_id"], EXPECTED["comparison"]["run_id"]
     client.set_tag(wide, "mlflow.note.content", "Keep *this* one.")
     store = Store()
-    assert store.table_link().endswith("&viewStateShareKey=fl")
+    store.experiment()
     before, files = (
         runs_in(client),
         {path: path.read_bytes() for path in Path("mlruns").rglob("*.*") if path.is_file()},
     )
-    for run in store.undescribed():
-        backfill(store, run)
-    assert store.undescribed() == []
+    _announce(store, "address", "{}")
+    assert capsys.readouterr().out.endswith("&viewStateShareKey=fl\n")
+    assert store.undescribed("train", "compare", "sweep") == []
 
     after = runs_in(client)
     notes = {run_id: run.data.tags.pop("mlflow.note.content", None) for run_id, run in after.items()}
@@ -210,6 +210,9 @@ def test_stored_runs_gain_their_pages_and_lose_nothing(client):
         assert f"{old['metrics']['y/log_lik']:#.3g}" in notes[old["run_id"]]
         assert len(after[old["run_id"]].inputs.dataset_inputs) == 1
         assert "gram.png" in {entry.path for entry in client.list_artifacts(old["run_id"])}
+    sweep, cells = EXPECTED["sweep"]["run_id"], EXPECTED["sweep"]["cells"]
+    assert "More features have less error." in notes[sweep]
+    assert {after[cell["run_id"]].data.tags["mlflow.parentRunId"] for cell in cells} == {sweep}
     assert notes[wide].startswith("Keep *this* one.\n\nModel bnn")
     assert f"[wide](#/experiments/1/runs/{wide}?" in notes[comparison]
     assert f"| {EXPECTED['comparison']['rows'][1]['gram_kl']:.3g}&emsp; |" in notes[comparison]
