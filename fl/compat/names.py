@@ -77,6 +77,7 @@ RENAMED: dict[str, dict[str, str]] = {
     "fl.models": _in(FUNCTIONS, "build_model"),
     "fl.models.flax_function": {"Module": "fl.models.flax_function:FlaxModule"},
     "fl.studies": {},
+    "fl.studies.cells": _in("fl.studies.execution.lookup", "record_of"),
     "fl.studies.estimate": _in("fl.studies.execution.tasks", "seconds_left"),
     "fl.studies.measures": _in("fl.studies.measures.kinds", "measure LEARNED_PARTS PRIOR_POINTS"),
     **{
