@@ -19,8 +19,7 @@ COLUMNS = {
     "metrics.`mcmc/rhat_max`": 140,
 }
 """With their widths in pixels. The first four fit a window of 1280."""
-WIDTHS = COLUMNS | {"attributes.`Run Name`": 260}
-STATE = json.dumps({"selectedColumns": [*COLUMNS], "columnOrder": [*COLUMNS], "columnWidths": WIDTHS})
+STATE = json.dumps({"selectedColumns": [*COLUMNS], "columnOrder": [*COLUMNS], "columnWidths": COLUMNS})
 
 
 def table_link(experiment_id: str, has_view: bool = True) -> str:
