@@ -164,8 +164,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def __reduce_ex__(self, protocol: Any) -> Any:
         state = self.__getstate__()
         plain = self.features is None and "posterior_" not in state
-        return copyreg.__newobj__, (type(self),), state if plain else WithCode(state)  # type:
-        ignore[attr - defined]
+        create = copyreg.__newobj__  # type: ignore[attr-defined]
+        return create, (type(self),), state if plain else WithCode(state)
 
     def _reworded(self, message: str) -> str:
         return without_resuming(in_arguments(message, self.get_params(deep=False)))

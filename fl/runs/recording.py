@@ -19,7 +19,7 @@ from fl.runs import artifacts, descriptions
 from fl.runs.bar import Bar
 from fl.runs.checkpoints import Cost
 from fl.runs.datasets import log_dataset
-from fl.runs.provenance import origin
+from fl.runs.provenance import RESULTS_TAG, origin, results_version
 from fl.runs.request import CHANGEABLE, STORED_IN_FORMAT_1
 from fl.runs.result import Result
 from fl.runs.resume import Job
@@ -91,7 +91,7 @@ def _open_books(job: Job, tracker: Tracker) -> None:
     notes = {"notes": " ".join(dataset.notes)} if dataset.notes else {}
     tracker.log(
         params={name: value for name, value in params.items() if name not in run.params},
-        tags=job.request.tags() | options | notes | origin(),
+        tags=job.request.tags() | options | notes | origin() | {RESULTS_TAG: results_version(run.tags)},
     )
     superseded = (key for key in run.tags if key.startswith(f"{STORED_IN_FORMAT_1}."))
     tracker.delete_tags(["converged", "warnings", *superseded, *(set(CHANGEABLE) - set(options))])
@@ -114,7 +114,7 @@ def _measured(
     evaluation = replace(evaluation, metrics=evaluation.metrics | downstream)
     artifacts.write_evaluation(folder, posterior, dataset, evaluation)
     warnings = (*map(in_flags, posterior.warnings), *idle_flags(job.experiment.method))
-    warnings += (*evaluation.warnings, *notes, *job.request.caveats)
+    warnings += (*map(in_flags, evaluation.warnings), *notes, *job.request.caveats)
     bar.say("drawing")
     name = tracker.run.info.run_name
     try:

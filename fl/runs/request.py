@@ -133,6 +133,8 @@ class Request:
         free = [
             *(CHANGEABLE if extendable else DOWNSTREAM),
             *(name for name in PATHS if old[name] and new[name]),
+            # Earlier runs recorded a precision that their method ignored.
+            *(["inference.precision"] if new["inference.precision"] is None else []),
         ]
         changes = [
             f"{flag(name)} ({_text(old[name]) or 'none'} in the run, now {_text(new[name]) or 'none'})"

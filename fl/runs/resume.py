@@ -10,6 +10,7 @@ from fl.config.files import PATHS, Settings, config_hash, flag, settings_of, wit
 from fl.config.references import ARRAYS, is_reference
 from fl.config.user_code import Code
 from fl.data.dataset import Dataset
+from fl.data.table.new_rows import has_hash
 from fl.errors import InputError
 from fl.experiment import Experiment, prepare
 from fl.inference import Method, Progress
@@ -44,11 +45,17 @@ def continuation(tracker: Tracker, given: Config | Settings, code: Code) -> Job 
     kept = config.data.file == ARRAYS and "data.file" not in code.objects
     if finished:
         artifacts.fetch(tracker, config_hash(old.config))
-    experiment = prepare(config, _kept_arrays(tracker, config) if kept else None, code=code)
-    experiment = _on_same_data(experiment, old, tracker, code)
+    try:
+        experiment = prepare(config, _kept_arrays(tracker, config) if kept else None, code=code)
+        experiment = _on_same_data(experiment, old, tracker, code)
+    except InputError:
+        if not (_has_same_files(config, old) and (tracker.artifacts / DATASET).exists()):
+            raise
+        # fl now reads these files differently, so the run keeps the rows that it began with.
+        experiment = prepare(config, read_dataset(tracker.artifacts, config, code), code=code)
     config, method = experiment.config, experiment.method
     if old.module:
-        old.module.require_same(method.problem.model, experiment.dataset.probes)
+        old.module.require_same(method.problem.model, experiment.dataset.probes, resuming=True)
     old.refuse_changes(config, extendable=isinstance(method, Sampler))
     digests, edited = _code_now(old.code, code.digests(config))
     wanted, had = ((budgets_of(each), each.downstream, each.metrics) for each in (config, old.config))
@@ -77,6 +84,11 @@ def _needs_rebuilding(tracker: Tracker) -> bool:
     return artifacts.is_damaged(folder) or (
         tracker.checkpoints.exists() and not artifacts.is_complete(folder)
     )
+
+
+def _has_same_files(config: Config, request: Request) -> bool:
+    paths = {key: path for key in ("file", "test_file") if (path := getattr(config.data, key))}
+    return bool(paths) and all(has_hash(path, request.files.get(key)) for key, path in paths.items())
 
 
 def _kept_arrays(tracker: Tracker, config: Config) -> Dataset:

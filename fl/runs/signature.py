@@ -82,10 +82,19 @@ class Signature:
                 "fl.run(resume=run, features=module)"
             )
 
-    def require_same(self, model: Model, probes: np.ndarray) -> None:
+    def require_same(self, model: Model, probes: np.ndarray, resuming: bool = False) -> None:
+        """A loaded posterior brings its own prior, so only a resume needs today's."""
         other = Signature.of(model, probes)
         kind = "module" if isinstance(model, ModuleModel) else "model"
         if difference := self.difference(other):
+            earlier = model.with_fan_in_from_shapes() if isinstance(model, ModuleModel) else None
+            if earlier is not None and not self.difference(Signature.of(earlier, probes)):
+                if not resuming:
+                    return
+                raise InputError(
+                    f"this run began when fl miscounted the fan-in of a layer of {self.name}, so it has "
+                    "another prior; it still loads and predicts, but start a new run to fit further"
+                )
             raise InputError(
                 f"the {kind} {other.name} is not the {self.name} that this run was fitted with: "
                 f"{difference}; hand back that one, or start a new run"

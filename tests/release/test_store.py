@@ -220,7 +220,9 @@ def test_stored_runs_gain_their_pages_and_lose_nothing(client, capsys):
 
 def options_of(name):
     entry = HASHES[name]
-    return (settings_of(entry["preset"]) if "preset" in entry else {}) | entry["options"]
+    # A recipe may be improved, so the release's own copy of it stands in.
+    preset = HERE / "table-gp.toml" if entry.get("preset") == "table-gp" else entry.get("preset")
+    return (settings_of(preset) if preset else {}) | entry["options"]
 
 
 @pytest.mark.parametrize("name", HASHES)

@@ -1,5 +1,7 @@
 """A run with a user's Flax module is tracked and resumed, and knows its module again."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ from flax import nnx
 
 import fl
 from fl.cli import main
+from fl.experiment import with_default_kind
 from fl.inference.optimise.map import MAP
 from fl.runs.store import Store
 
@@ -69,3 +72,21 @@ def test_frozen_values_are_part_of_a_module(train, store):
     again = fl.load(first.run_id, store=store, features=Net())
     rows = fl.compare(first, again, second, store=store).rows
     assert [(row["same_model"], row["gram_distance"] == 0) for row in rows] == [(True, True), (False, False)]
+
+
+def test_features_replace_only_a_kind_that_was_not_named(train):
+    with pytest.raises(fl.InputError, match="features of its own"):
+        train(fl.Config(model=fl.ModelConfig(kind="bnn")), features=Net())
+    unnamed = fl.Config(model=replace(fl.ModelConfig(), noise=0.2))
+    assert with_default_kind(unnamed, Net()).model.kind == "module"
+
+
+def test_a_run_under_the_earlier_fan_in_predicts_as_it_did(train, store, monkeypatch):
+    module = nnx.LinearGeneral(1, (3, 2), rngs=nnx.Rngs(0))
+    with monkeypatch.context() as patch:
+        patch.setattr("fl.models.module.fan_ins", lambda *_: [1, 3])
+        earlier = train(FITTED, name="earlier", features=module)
+    loaded = fl.load("earlier", store=store, features=module)
+    np.testing.assert_array_equal(loaded.predict([0.3]).mean, earlier.predict([0.3]).mean)
+    with pytest.raises(fl.InputError, match="miscounted the fan-in"):
+        train(resume="earlier", features=module)

@@ -263,3 +263,12 @@ def test_the_workers_keep_within_the_limits_of_memory_and_cores(monkeypatch):
     assert (fl.backend.cores(), sweep.most_workers()) == (8, 3)
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "2")
     assert (fl.backend.cores(), sweep.most_workers()) == (2, 2)
+
+
+def test_a_resumed_run_keeps_the_version_that_began_it(store, gp_changed):
+    old = fl.run(GP, store=store).run_id
+    as_released(store, old)
+    Store(store).client.set_terminated(old, "KILLED")
+    fl.run(resume=old, store=store)
+    with pytest.warns(UserWarning, match="GPs differ"):
+        fl.load_sweep({"base": GP}, store=store)

@@ -12,11 +12,11 @@ from filelock import FileLock
 from threadpoolctl import threadpool_limits
 
 from fl.backend import cache_compilation
-from fl.config.files import settings_of
 from fl.config.user_code import explained
 from fl.data.table.options import BUNDLED
 from fl.errors import InputError
 from fl.runs import artifacts
+from fl.runs.params import used_settings
 from fl.runs.request import HASH
 from fl.runs.store import MlflowException, Run, Store  # Through fl.runs, which turns telemetry off.
 from fl.runs.tracker import FAILURE, Tracker
@@ -108,7 +108,7 @@ def _plain_run(store: Store, task: Task, place: Place, run: Run | None) -> Track
         return Tracker(store, run)
     tags = cell_tags(task, place.sweep, place.parent) | {HASH: task.key}
     tracker = store.start("cell", cell_name(task, place.sweep, place.axes), tags)
-    settings = settings_of(task.config) | task.options.settings()
+    settings = used_settings(task.config, vars(task.config.inference)) | task.options.settings()
     tracker.log(params={name: label(value) for name, value in settings.items() if value is not None})
     return tracker
 
