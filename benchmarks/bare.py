@@ -44,7 +44,8 @@ STAND_INS = {
         ),
     ),
     "threadpoolctl": SimpleNamespace(
-        ThreadpoolController=lambda: SimpleNamespace(limit=lambda limits: contextlib.nullcontext())
+        ThreadpoolController=lambda: SimpleNamespace(limit=lambda limits: contextlib.nullcontext()),
+        threadpool_limits=lambda limits: contextlib.nullcontext(),
     ),
 }
 

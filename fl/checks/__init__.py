@@ -10,7 +10,7 @@ from fl.checks import bounds, repeats, scores
 from fl.checks.unseen import held_out, left_out
 from fl.inference import Posterior
 
-FEWEST_ROWS = 10
+FEWEST_ROWS, FEWEST_LEFT_OUT = 10, 20
 
 
 class Findings(NamedTuple):
@@ -30,7 +30,7 @@ def check_fit(
         if x_test is not None and y_test is not None and len(x_test):
             warnings.append(repeats.in_test(x, y, x_test, y_test))
             views += [held_out(posterior, x_test, y_test)] if len(x_test) >= FEWEST_ROWS else []
-        if own := left_out(posterior):
+        if len(x) >= FEWEST_LEFT_OUT and (own := left_out(posterior)):
             views.append(own)
             metrics = {"check/loo_error": own.relative(own.errors), "check/loo_coverage95": own.coverage}
             metrics = {**metrics, "check/loo_linear_error": own.relative(own.linear)} if own.unseen else {}

@@ -11,7 +11,7 @@ from fl.periodogram import strongest_wave
 CHANCE = 0.001
 """A check fails only on what matters, and what a sound fit would show less often than this."""
 WORSE, STANDARD_ERRORS = 1.2, 3.0
-LEAST_COVERAGE, WIDEST = 0.85, 2.0
+LEAST_COVERAGE, WIDEST, SLIGHT = 0.85, 2.0, 0.05
 WAVE_SHARE = 0.1
 
 
@@ -39,7 +39,14 @@ def coverage(posterior: Posterior, view: View) -> str | None:
             f"{view.where}, the 95% intervals hold only {share:.0%} of the targets. {remedy(posterior, view)}"
         )
     square = np.mean((view.errors / view.prediction.sd_y) ** 2)
-    if view.unseen and 0 < square < WIDEST**-2 and gammainc(count / 2, count * square / 2) < CHANCE:
+    # Exact targets under a small fixed noise have errors far below it, and nothing is amiss.
+    slight = not posterior.model.noise.learned and view.relative(view.prediction.sd_y) < SLIGHT
+    if (
+        view.unseen
+        and not slight
+        and 0 < square < WIDEST**-2
+        and gammainc(count / 2, count * square / 2) < CHANCE
+    ):
         return (
             f"{view.where}, the intervals are {square**-0.5:.3g} times as wide as the errors call for. "
             f"{remedy(posterior, view)}"

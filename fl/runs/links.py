@@ -22,6 +22,7 @@ class Served(Protocol):
 def run_link(experiment_id: str, run_id: str) -> str:
     """A run's page. In a description it needs no address; elsewhere, put `served_address` and / before it.
 
+    >>> from fl.runs.links import run_link
     >>> run_link("1", "6a117c")
     '#/experiments/1/runs/6a117c?workflowType=machine_learning'
     """
@@ -53,6 +54,7 @@ def as_markdown(text: str) -> str:
 
     Character references work in every dialect, which backslashes do not.
 
+    >>> from fl.runs.links import as_markdown
     >>> as_markdown("*a* | <b>")
     '&#42;a&#42; &#124; &#60;b&#62;'
     """

@@ -119,3 +119,7 @@ def test_the_linear_fit_is_scikit_learns_ridge(monkeypatch):
     errors, predictions = unseen.ridge(x, y, x)
     np.testing.assert_allclose(predictions, ridge.fit(z, y).predict(z))
     np.testing.assert_allclose(errors[:1], y[:1] - ridge.fit(z[1:], y[1:]).predict(z[:1]))
+
+
+def test_exact_targets_under_a_small_fixed_noise_are_no_fault():
+    assert not said(GP(noise=0.01), X, np.sin(X[:, 0]))

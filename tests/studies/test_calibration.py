@@ -66,6 +66,7 @@ def test_the_verdict_names_the_fault(shift, spread, converged, count, verdict, w
     assert judgement.verdict == verdict and pd.Series([judgement.summary]).str.contains(words).all()
 
 
+@pytest.mark.slow
 def test_a_closed_form_with_ties_passes_and_the_wrong_weights_fail():
     average = SMALL | {
         "model.kind": "average",
