@@ -19,7 +19,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1, lt=2**63)]
 Natural = Annotated[int, Field(ge=0, lt=2**63)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
-Activation = Literal["cos", "relu", "tanh", "erf"]
+Activation = Literal["cos", "relu", "tanh", "erf", "linear"]
+Scaling = Literal["standard", "mean-field"]
 
 LARGEST = 1e100
 """Of a teacher's scales, whose squares must not overflow."""

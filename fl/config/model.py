@@ -13,7 +13,7 @@ from fl.config.references import OwnObject, is_reference
 from fl.config.unset import OrUnset
 from fl.errors import nearest
 from fl.expression import with_period
-from fl.options import Activation, Count, NonNegative, Positive, Prior, section
+from fl.options import Activation, Count, NonNegative, Positive, Prior, Scaling, section
 
 PLAIN = ("width", "depth", "activation", "bias_scale", "output_bias", "kernel", "tau")
 """The options that have a value unless they are given. A model of the user's own has its own values."""
@@ -41,6 +41,9 @@ class NetworkOptions:
     """Prior sd of the hidden weights: √2 for relu, else 1."""
     bias_scale: OrUnset[NonNegative] = 1.0
     """Prior sd of the hidden biases. Cosine units have a uniform phase instead."""
+    scaling: Scaling | None = None
+    """Of a bnn or an rff; standard unless given. Mean-field divides f by a further √width, and leaves the
+    noise as it is."""
     output_bias: OrUnset[bool] = False
     """Add an N(0, 1) constant to f. The logged Gram leaves it out."""
 
@@ -118,6 +121,8 @@ class ModelConfig(MemberOptions, HyperOptions, KernelOptions, NetworkOptions):
             )
         if self.widths and (self.width != 128 or self.kind in ("gp", "cnn", "module")):
             raise ValueError("--model.widths lists a dense network's layers, in place of --model.width")
+        if self.scaling == "mean-field" and self.kind not in ("bnn", "rff"):
+            raise ValueError("--model.scaling mean-field needs --model.kind bnn or rff")
         if self.period and (
             self.kind != "gp"
             or self.has_own_kernel

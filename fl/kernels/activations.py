@@ -12,6 +12,10 @@ from fl.kernels.distance import TINY, sum_over
 TANH_NODES = 7
 
 
+def linear(a: Array, b: Array, c: Array) -> Array:
+    return c
+
+
 def relu(a: Array, b: Array, c: Array) -> Array:
     """√(ab)(sin θ + (π − θ) cos θ)/2π, where cos θ = c/√(ab)."""
     # Between equal points ab − c² is rounding noise. Keeping θ above 1e-6 changes the value by θ³.

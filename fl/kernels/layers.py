@@ -12,6 +12,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
     "tanh": jnp.tanh,
     "erf": jax.lax.erf,
+    "linear": lambda z: z,
 }
 
 

@@ -47,7 +47,7 @@ class InfiniteNetwork(Kernel):
     weight_scale, bias_scale
         σ_w and σ_b.
     activation, depth
-        φ, which is `cos`, `relu`, `tanh` or `erf`, and the number of hidden layers.
+        φ, which is `cos`, `relu`, `tanh`, `erf` or `linear`, and the number of hidden layers.
 
     Examples
     --------

@@ -2,11 +2,11 @@
 
 from jaxtyping import PRNGKeyArray
 
-from fl.models.kernel_spec import NetworkSpec
+from fl.models.kernel_spec import ReadoutSpec
 from fl.models.network import NetworkModel
 
 
-class BNN(NetworkSpec):
+class BNN(ReadoutSpec):
     """A Bayesian neural network, whose kernel is K = ΦΦᵀ for its last hidden layer Φ.
 
     From h = x/l, each layer of M units computes h′ = activation(σ_w·hW + σ_b·b)/√M, with W and b standard
@@ -20,7 +20,7 @@ class BNN(NetworkSpec):
     depth
         The number of hidden layers.
     activation
-        `cos`, `relu`, `tanh` or `erf`. A `cos` unit is √2·cos(σ_w·hw + b), with a uniform phase b.
+        `cos`, `relu`, `tanh`, `erf` or `linear`. A `cos` unit is √2·cos(σ_w·hw + b), with a uniform phase b.
     kernel
         For cosine units, the prior mean kernel of the first layer, which sets the law of its frequencies:
         `rbf`, `matern12`, `matern32`, `matern52` or `matern`.
@@ -35,7 +35,10 @@ class BNN(NetworkSpec):
     weight_scale
         σ_w; √2 for `relu` and otherwise 1, unless given.
     bias_scale
-        σ_b.
+        σ_b, which may be 0.
+    scaling
+        `standard` unless given. `mean-field` divides Φ by a further √M, for the last layer's M, so it is the
+        standard network with variance/M in place of `variance`. It leaves the noise as it is.
 
     Examples
     --------

@@ -7,7 +7,7 @@ from fl.expression import factors, parse, reads_smoothness
 from fl.kernels import Kernel
 from fl.kernels.named import KernelLike, text_or_kernel
 from fl.models.spec import ScaledSpec
-from fl.options import Activation, Count, NonNegative, Positive, usual_weight_scale
+from fl.options import Activation, Count, NonNegative, Positive, Scaling, usual_weight_scale
 
 USUAL_SMOOTHNESS = 1.5
 
@@ -74,6 +74,10 @@ class NetworkSpec(KernelSpec):
     def widths(self) -> tuple[int, ...]:
         return self.width if isinstance(self.width, tuple) else (self.width,) * self.depth
 
+    def readout_variance(self) -> float:
+        """The factor on the last layer's Gram, or the centre of its prior."""
+        return self.variance
+
     def count_weights(self, dim: int) -> int:
         """Of the hidden layers. A depth of billions is counted without listing its layers."""
         if isinstance(self.width, tuple):
@@ -88,3 +92,12 @@ class NetworkSpec(KernelSpec):
         unit: dict[str, Any] = {"lengthscale": 1.0, "variance": 1.0, "ard": False, "learn": learn}
         unit |= {"kernel": kernel, "smoothness": self.smoothness if reads else USUAL_SMOOTHNESS}
         return NetworkSpec(**own | unit)
+
+
+class ReadoutSpec(NetworkSpec):
+    """A network whose output is a linear readout of its last hidden layer."""
+
+    scaling: Scaling | None = None
+
+    def readout_variance(self) -> float:
+        return self.variance / self.widths()[-1] if self.scaling == "mean-field" else self.variance

@@ -15,7 +15,7 @@ from fl.memory import require_memory
 from fl.models.base import FeatureModel, Inputs, Points, Rescaling, Theta, Units
 from fl.models.cosine import cos
 from fl.models.kernel_spec import NetworkSpec
-from fl.models.latent import Frozen, Hyper, Latent, hyper
+from fl.models.latent import Frozen, Hyper, Latent, hyper, prior_if_learned
 from fl.models.laws import UnitLaw
 
 ACTIVATIONS = layers.ACTIVATIONS | {"cos": lambda z: 2**0.5 * cos(z)}
@@ -119,8 +119,8 @@ class NetworkModel(FeatureModel):
 
     def __init__(self, spec: NetworkSpec, dim: int, key: PRNGKeyArray, learned: bool) -> None:
         super().__init__(spec)
-        self.variance = hyper(spec, "variance")
         self.network = Network(spec, dim, key, learned)
+        self.variance = Hyper("variance", spec.readout_variance(), prior_if_learned(spec, "variance"))
 
     def features(self, x: Inputs) -> Float[Array, "rows width"]:
         return jnp.sqrt(self.variance()) * self.network(x)

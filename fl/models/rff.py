@@ -2,11 +2,11 @@
 
 from jaxtyping import PRNGKeyArray
 
-from fl.models.kernel_spec import NetworkSpec
+from fl.models.kernel_spec import ReadoutSpec
 from fl.models.network import NetworkModel
 
 
-class RFF(NetworkSpec):
+class RFF(ReadoutSpec):
     """Random features: a `BNN` whose hidden weights are drawn once from their prior, and then frozen.
 
     With one layer of cosines these are random Fourier features, Φ = √(2·variance/M)·cos(xW/l + b). It takes

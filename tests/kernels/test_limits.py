@@ -59,6 +59,7 @@ def test_activation_moments_match_quadrature(name, function):
         ({"activation": "relu", "depth": 2, "bias_scale": 0.4}, "network"),
         ({"activation": "tanh", "depth": 3, "weight_scale": 1.5, "bias_scale": 0.3}, "network"),
         ({"activation": "erf", "depth": 1, "weight_scale": 0.7}, "network"),
+        ({"activation": "linear", "depth": 2, "weight_scale": 0.7, "bias_scale": 0.0}, "network"),
     ],
 )
 def test_wide_networks_approach_the_limit_kernel(options, kernel):
