@@ -1,6 +1,7 @@
 """Training and test rows, with what is known about where they came from."""
 
 import hashlib
+import json
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -48,13 +49,22 @@ class Truth:
     kernel: "Kernel | None"
     """None if the teacher is a function, and not a draw from a known kernel."""
     noise: float
+    """The sd of Gaussian noise, the scale of Student-t noise, or 0 for labels."""
     f_test: Float[np.ndarray, "test tasks"]
+    """For labels, f holds the logits."""
     f_probes: Float[np.ndarray, "probes tasks"]
+    noise_law: str = "gaussian"
+    """How y comes from f: gaussian, student-t, outliers, bernoulli or categorical. The closed forms of the
+    oracle and of learning curves hold only for the first."""
+    layers: Float[np.ndarray, "depth probes probes"] | None = None
+    """A teacher network's Gram of each hidden layer, at the probes."""
 
 
 @dataclass(frozen=True)
 class Dataset:
     """Training and test rows, in the model's units. `x_units` and `y_units` lead back to the user's.
+
+    With several targets, a missing value is NaN in `y_train` and `y_test`.
 
     Examples
     --------
@@ -78,6 +88,16 @@ class Dataset:
     """Sentences for the user on how the rows were read or drawn."""
     source: dict[str, Any] = field(default_factory=dict)
     """Plain JSON: file hashes, and how a table's columns were encoded."""
+    subspace: Float[np.ndarray, "dim indices"] | None = None
+    """Orthonormal directions, fewer than `dim`, outside which a teacher's function ignores its input."""
+    classes: tuple[str, ...] = ()
+    """The labels' names; none for regression. y is then one-hot, or one column that is 1 for the second of
+    two classes. `targets` still names each column of y, as in `species=Adelie`."""
+    errors_train: Float[np.ndarray, "train tasks"] | None = None
+    """The known sd of each value's noise, in the model's units."""
+    errors_test: Float[np.ndarray, "test tasks"] | None = None
+    image: tuple[int, ...] = ()
+    """The height, the width and any channels, if each row is an image."""
 
     @classmethod
     def of_arrays(
@@ -102,6 +122,8 @@ class Dataset:
         """A hash that two data sets share only if their rows and units are the same."""
         sha = hashlib.sha256()
         units = (self.x_units.shift, self.x_units.scale, self.y_units.shift, self.y_units.scale)
-        for array in (self.x_train, self.y_train, self.x_test, self.y_test, *units):
+        errors = (each for each in (self.errors_train, self.errors_test) if each is not None)
+        sha.update(json.dumps(self.classes).encode() if self.classes else b"")
+        for array in (self.x_train, self.y_train, self.x_test, self.y_test, *units, *errors):
             sha.update(repr(array.shape).encode() + np.ascontiguousarray(array, "<f8").tobytes())
         return sha.hexdigest()

@@ -25,6 +25,8 @@ from fl.runs.trees import Arrays, leaves_of, require_format, with_leaves
 DATASET, POSTERIOR, MONITORS = "dataset.npz", "posterior.npz", "monitors.npz"
 PLAIN = "json"
 """The entry that holds, as UTF-8 JSON, whatever is not an array."""
+ADDED = ("subspace", "classes", "errors_train", "errors_test", "image", "noise_law", "layers")
+"""Fields of a data set that the first release of this format lacks. They are written only when set."""
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
@@ -38,9 +40,9 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
 
 
 def write_dataset(folder: Path, dataset: Dataset) -> None:
-    fields = _fields(dataset) | {"x_units": _fields(dataset.x_units), "y_units": _fields(dataset.y_units)}
+    fields = _set_in(dataset) | {"x_units": _fields(dataset.x_units), "y_units": _fields(dataset.y_units)}
     if dataset.truth:
-        fields["truth"] = _fields(dataset.truth) | {"kernel": leaves_of(dataset.truth.kernel)}
+        fields["truth"] = _set_in(dataset.truth) | {"kernel": leaves_of(dataset.truth.kernel)}
     _write(folder / DATASET, fields)
 
 
@@ -100,6 +102,13 @@ def reading(path: Path) -> Iterator[None]:
 
 def _fields(instance: Any) -> dict[str, Any]:
     return {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)}
+
+
+def _set_in(instance: Dataset | Truth) -> dict[str, Any]:
+    def is_unset(name: str, value: Any) -> bool:
+        return name in ADDED and not isinstance(value, np.ndarray) and value == getattr(type(instance), name)
+
+    return {name: value for name, value in _fields(instance).items() if not is_unset(name, value)}
 
 
 def _write(path: Path, fields: dict[str, Any]) -> None:
