@@ -76,6 +76,10 @@ def test_an_iteration_is_exact_with_learned_hyperparameters_and_two_tasks():
         {"width": 9, "kernel": "matern32", "output_bias": True},
         pytest.param({"width": 3, "activation": "relu", "depth": 2}, marks=pytest.mark.slow),
         pytest.param(
+            {"width": 3, "activation": "linear", "depth": 2, "bias_scale": 0, "scaling": "mean-field"},
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
             {"width": 3, "kind": "mixture", "member": "bnn", "learn": ["lengthscale"]}, marks=pytest.mark.slow
         ),
     ],

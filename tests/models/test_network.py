@@ -48,12 +48,13 @@ def test_mean_field_scaling_divides_f_by_the_root_of_the_last_width_and_leaves_t
     options = {"kind": kind, "widths": (3, 5), "activation": "tanh", "variance": 2, "noise": 0.3}
     standard, mean_field = built(**options), built(**options, scaling="mean-field")
     np.testing.assert_allclose(features(mean_field, X), features(standard, X) / 5**0.5, atol=1e-14)
-    np.testing.assert_allclose(mean_field.layer_gram(X, X, 0), standard.layer_gram(X, X, 0))
+    x = jnp.asarray(X)
+    np.testing.assert_allclose(mean_field.layer_gram(x, x, 0), standard.layer_gram(x, x, 0))
     assert mean_field.noise() == standard.noise()
 
 
 def test_mean_field_scaling_is_refused_where_it_would_do_nothing():
-    with pytest.raises(ValueError, match="needs --model.kind bnn or rff"):
+    with pytest.raises(ValueError, match="kind bnn or rff"):
         ModelConfig(kind="gp", scaling="mean-field")
 
 
