@@ -18,6 +18,7 @@ PARAMETERS = {
     "matern": ("lengthscale", "smoothness"),
     "rq": ("lengthscale", "alpha"),
     "periodic": ("lengthscale", "period"),
+    "spectral": ("lengthscale", "period"),
     "linear": ("lengthscale?",),
     "envelope": ("growth",),
     "nonstationary": ("lengthscale", "right_lengthscale", "smoothness", "right_smoothness?", "blend?"),
@@ -32,6 +33,9 @@ HALF_INTEGERS = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
 """The ν that these kernels have in their names."""
 RIGHT_RATIO = 0.25
 """A nonstationary kernel that names nothing for its right side has this much of the lengthscale there."""
+MIXTURE = "spectral_mixture"
+"""`spectral_mixture(3)` is short for a sum of three `spectral` terms."""
+MOST_COMPONENTS = 100
 LONGEST = 1000
 Value = float | tuple[float, ...]
 
@@ -147,7 +151,8 @@ def check_setting(expression: Expression, dim: int, activation: str) -> None:
             raise ValueError(f"{slot.label} lists {len(slot.value)} values, but the inputs number {dim}")
 
 
-_NAMES = ", ".join(name for name in PARAMETERS if name != "bnn") + " (or bnn as a teacher, or torus alone)"
+_NAMES = ", ".join(name for name in (*PARAMETERS, MIXTURE) if name != "bnn")
+_NAMES += " (or bnn as a teacher, or torus alone)"
 
 
 def _tree(text: str) -> ast.expr:
@@ -161,23 +166,49 @@ def _operands(node: ast.expr, operator: type) -> list[ast.expr]:
 
 
 def _sum(node: ast.expr, default_variance: float | None) -> Expression:
-    return tuple(_term(term, default_variance) for term in _operands(node, ast.Add))
+    return tuple(term for part in _operands(node, ast.Add) for term in _terms(part, default_variance))
 
 
-def _term(node: ast.expr, default_variance: float | None) -> Term:
+def _terms(node: ast.expr, default_variance: float | None) -> Expression:
+    """One product, or the components of a spectral mixture that stands alone."""
     numbers: list[float] = []
+    components: list[Factor] = []
     found: list[Factor | Expression] = []
     for part in _operands(node, ast.Mult):
         if not any(isinstance(inner, ast.Name) for inner in ast.walk(part)):
             numbers.append(_number(part))
         elif len(_operands(part, ast.Add)) > 1:
             found.append(_sum(part, 1.0))
+        elif ast.unparse(part.func if isinstance(part, ast.Call) else part) == MIXTURE:
+            components = _components(part)
+            found.append(_sharing(1.0, components))
         else:
             found.append(_factor(part))
     if not found:
         raise ValueError(f"the term {ast.unparse(node)} has no kernel; the kernels are {_NAMES}")
     variance = _positive(math.prod(numbers), node) if numbers else default_variance
-    return Term(Slot("variance", variance), tuple(found))
+    if components and len(found) == 1:
+        return _sharing(variance, components)
+    return (Term(Slot("variance", variance), tuple(found)),)
+
+
+def _components(node: ast.expr) -> list[Factor]:
+    """Their periods are 1, 1/2, 1/3 and so on, since no gradient would part equal components."""
+    match node:
+        case ast.Call(_, [ast.Constant(count)], []) | ast.Call(
+            _, [], [ast.keyword("components", ast.Constant(count))]
+        ) if type(count) is int and 1 <= count <= MOST_COMPONENTS:
+            periods = (Slot("period", 1 / number) for number in range(1, count + 1))
+            return [Factor("spectral", (Slot("lengthscale", None), period)) for period in periods]
+    raise ValueError(
+        f"cannot read {ast.unparse(node)}; give the number of components, from 1 to {MOST_COMPONENTS}, "
+        f"as in {MIXTURE}(3)"
+    )
+
+
+def _sharing(variance: float | None, components: list[Factor]) -> Expression:
+    share = Slot("variance", variance and variance / len(components), 1 / len(components))
+    return tuple(Term(share, (component,)) for component in components)
 
 
 def _factor(node: ast.expr) -> Factor:

@@ -1,12 +1,14 @@
-"""The strongest wave in a target along each input, on evenly or unevenly spaced rows."""
+"""The strongest waves in a target, on evenly or unevenly spaced rows."""
 
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy import fft
+from scipy import fft, optimize
 
 CELLS_PER_VALUE, OVERSAMPLING, MOST_CELLS = 8, 8, 2**16
+OBLIQUE_TRIES, OBLIQUE_ROWS = 4096, 1000
+ROWS_PER_COEFFICIENT = 5
 
 
 class Wave(NamedTuple):
@@ -53,3 +55,61 @@ def likeliest_period(x: Float[np.ndarray, "rows dim"], y: Float[np.ndarray, "row
 
     clearest = max(map(wave, x.T), key=lambda found: found.power)
     return clearest.period if clearest.power else None
+
+
+class Peak(NamedTuple):
+    frequency: Float[np.ndarray, " dim"]
+    """In cycles per unit of each input, without signs."""
+    variance: float
+    """The part of the targets' mean square that it explains."""
+
+
+def strongest_peaks(
+    x: Float[np.ndarray, "rows dim"], y: Float[np.ndarray, "rows tasks"], count: int
+) -> list[Peak]:
+    """Matching pursuit: take the plane wave that explains most of y, subtract it, and repeat.
+
+    The candidates are a constant, the periodogram's peak along each input, and the best oblique wave.
+    """
+    spans = np.where(np.ptp(x, axis=0) > 0, np.ptp(x, axis=0), np.inf)
+    unit, residual, peaks = (x - x.mean(0)) / spans, np.nan_to_num(y), []
+    rng, axes = np.random.default_rng(0), np.eye(x.shape[1])
+    for _ in range(count):
+        cycles = [strongest_wave(column, residual).cycles for column in unit.T]
+        candidates = [0 * axes[0], *(axes * cycles), *_oblique(unit, residual, rng)]
+        fits = [_fitted_wave(unit, residual, candidate) for candidate in candidates]
+        variances = [float(np.mean(fit**2)) for fit in fits]
+        best = int(np.argmax(variances))
+        peaks.append(Peak(np.abs(candidates[best]) / spans, variances[best]))
+        residual = residual - fits[best]
+    return peaks
+
+
+def _fitted_wave(x: np.ndarray, y: np.ndarray, cycles: np.ndarray) -> np.ndarray:
+    """Where the rows allow, its amplitude varies linearly, so that a trend or a wide peak is taken whole."""
+    phases = 2 * np.pi * x @ cycles
+    basis = np.column_stack([np.cos(phases), np.sin(phases)])
+    if len(x) >= ROWS_PER_COEFFICIENT * 2 * (1 + x.shape[1]):
+        basis = np.hstack([basis, basis[:, :1] * x, basis[:, 1:] * x])
+    return basis @ np.linalg.lstsq(basis, y)[0]
+
+
+def _oblique(x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """The periodogram's peak near the best of many random frequencies, on inputs that span 1."""
+    dim, some = x.shape[1], rng.permutation(len(x))[:OBLIQUE_ROWS]
+    x, y = x[some], (y - y.mean(0))[some]
+    if dim == 1 or not y.any():
+        return []
+    y = y / np.linalg.norm(y)
+
+    def power(cycles: np.ndarray) -> np.ndarray:
+        phases = 2 * np.pi * cycles @ x.T
+        return ((np.cos(phases) @ y) ** 2 + (np.sin(phases) @ y) ** 2).sum(-1)
+
+    # With many inputs, the rows resolve only waves that run along a few of them.
+    used = rng.random((OBLIQUE_TRIES, dim)) < 2 / dim
+    reach = len(x) ** (1 / np.maximum(used.sum(1, keepdims=True), 2)) * np.ptp(x, axis=0)
+    tries = used * reach * rng.uniform(-1, 1, used.shape)
+    start = tries[power(tries).argmax()]
+    limits = optimize.Bounds(start - 0.5 * (start != 0), start + 0.5 * (start != 0))
+    return [optimize.minimize(lambda cycles: -power(cycles), start, bounds=limits).x]

@@ -14,8 +14,9 @@ from fl.options import NonNegative, section
 class KernelOptions:
     kernel: OrUnset[str] = "rbf"
     """rbf, matern12, matern32, matern52 or matern; for cosine layers, the law of the frequencies. A gp also
-    takes rq, periodic, linear, envelope, nonstationary, network (the infinite-width limit), torus, or an
-    expression such as '4 * rbf(2) * periodic(period=0.5) + matern32', or your own as file.py:name."""
+    takes rq, periodic, spectral, 'spectral_mixture(3)', linear, envelope, nonstationary, network (the
+    infinite-width limit), torus, or an expression such as '4 * rbf(2) * periodic(period=0.5) + matern32', or
+    your own as file.py:name."""
     tau: OrUnset[NonNegative] = 0.0
     """τ of the `torus` kernel, variance·(−Δ + τ²)^−smoothness."""
 

@@ -6,6 +6,7 @@ from fl.kernels.named import NAMED, from_expression
 from fl.kernels.network import FiniteNetwork, InfiniteNetwork
 from fl.kernels.nodes import Spectrum
 from fl.kernels.nonstationary import Envelope, Linear, Nonstationary
+from fl.kernels.spectral import Spectral, spectral_mixture
 from fl.kernels.stationary import RBF, Matern, Matern12, Matern32, Matern52, Periodic, RationalQuadratic
 
 __all__ = [
@@ -25,8 +26,10 @@ __all__ = [
     "Product",
     "RationalQuadratic",
     "Scaled",
+    "Spectral",
     "Spectrum",
     "Sum",
     "as_kernel",
     "from_expression",
+    "spectral_mixture",
 ]

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from fl.errors import InputError
-from fl.expression import PARAMETERS, Expression, Factor, Slot, parse
+from fl.expression import LONGEST, PARAMETERS, Expression, Factor, Slot, parse
 from fl.kernels.base import Kernel, Product, Scaled, Sum
 from fl.kernels.function import as_kernel
 from fl.kernels.nonstationary import Envelope, Linear, Nonstationary
+from fl.kernels.spectral import Spectral
 from fl.kernels.stationary import RBF, Matern, Matern12, Matern32, Matern52, Periodic, RationalQuadratic
 
 Maker = Callable[..., Kernel]
@@ -26,6 +27,7 @@ NAMED: dict[str, Maker] = {
     "matern": Matern,
     "rq": RationalQuadratic,
     "periodic": Periodic,
+    "spectral": Spectral,
     "linear": Linear,
     "envelope": Envelope,
     "nonstationary": Nonstationary,
@@ -74,7 +76,7 @@ def text_or_kernel(kernel: KernelLike, argument: str) -> str | Kernel:
     """A valid expression where the kernel has one, so that a run can store it, and else a `Kernel`."""
     if not isinstance(kernel, str):
         own = as_kernel(kernel)
-        if (text := _written(own)) is None:
+        if (text := _written(own)) is None or len(text) > LONGEST + 2 * isinstance(own, Sum):
             return own
         kernel = text[1:-1] if isinstance(own, Sum) else text
     try:

@@ -11,7 +11,7 @@ from fl.kernels.named import KernelLike
 from fl.models.base import Inputs, Model, Points
 from fl.models.kernel_spec import KernelSpec
 from fl.models.latent import Hyper
-from fl.models.named_kernel import NamedKernel
+from fl.models.named_kernel import Component, NamedKernel
 from fl.models.own_kernel import kernel_module, parameter_names
 from fl.models.torus import TorusModel
 from fl.options import NonNegative
@@ -35,6 +35,13 @@ class GaussianProcess(Model):
             return self.kernel.terms()
         own = (hyper for hyper in self.hypers() if hyper is not self.noise)
         return [sorted(own, key=lambda hyper: hyper.name != "variance")]
+
+    def components(self) -> list[Component]:
+        """Those of a spectral mixture."""
+        return self.kernel.components() if isinstance(self.kernel, NamedKernel) else []
+
+    def is_distance(self, hyper: Hyper) -> bool:
+        return super().is_distance(hyper) or any(hyper is each.lengthscale for each in self.components())
 
     def check_rows(self, x: np.ndarray, y: np.ndarray) -> None:
         self.kernel.check_rows(x)

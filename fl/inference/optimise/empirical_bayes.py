@@ -16,6 +16,7 @@ from fl.inference.method import Problem, Progress
 from fl.inference.optimise.blocks import BlockLoss, condition_bound, neighbours
 from fl.inference.optimise.objective import Objective, Point, weight_names
 from fl.inference.optimise.optimiser import Optimiser
+from fl.inference.optimise.spectral_starts import SpectralStarts
 from fl.inference.posterior import Draw, Posterior
 from fl.models import Offer
 
@@ -73,6 +74,15 @@ class EmpiricalBayes(Optimiser):
 
     def rows_at_once(self) -> int:
         return len(self.problem.x) // self.blocks
+
+    def initial_points(self) -> dict[str, np.ndarray]:
+        """A spectral mixture takes every start but the first from the rows."""
+        points, (model, x, y, _) = super().initial_points(), self.problem
+        starts, rng = SpectralStarts(model, np.asarray(x), np.asarray(y)), self.generator()
+        for start in range(1, self.copies):
+            for name, value in starts(start - 1, rng).items():
+                points[name][start] = value
+        return points
 
     def objectives(self) -> list[Objective]:
         model = self.problem.model

@@ -5,6 +5,7 @@ import numpy as np
 
 from fl.inference.method import Problem
 from fl.inference.optimise.outcome import Outcome
+from fl.inference.optimise.spectral_starts import SpectralStarts
 from fl.periodogram import likeliest_period
 
 FAR = 30.0
@@ -33,7 +34,8 @@ def suggested(problem: Problem) -> dict[str, np.ndarray]:
             if _is_far(ratio := np.where(spread > 0, spread / centres[name], 1)):
                 ratios[name] = ratio
     theta = jax.device_get(model.theta())
-    return {name: np.broadcast_to(np.log(ratio), theta[name].shape) for name, ratio in ratios.items()}
+    found = {name: np.broadcast_to(np.log(ratio), theta[name].shape) for name, ratio in ratios.items()}
+    return found | SpectralStarts(model, x, y)()
 
 
 def _is_far(ratio: np.ndarray | float) -> bool:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from fl.inference.optimise.spectral_starts import SpectralStarts
 from fl.models import Hyper, Model
 
 Vector = Float[np.ndarray, " coordinates"]
@@ -54,9 +55,14 @@ class Space:
             self.places[model.name_of(term[0])][0] if term[0].learned else None for term in model.terms()
         ]
         """The coordinate that scales each term, if one does."""
+        self.spectral = SpectralStarts(model, x, y)
+        self.peaks = {n: u for n, u in self.spectral().items() if self.hypers[n].kind == "period"}
+        """The periods of a spectral mixture, which are measured from the periodogram's peaks."""
         self.origin = np.concatenate([self._origin(name, hyper) for name, hyper in self.hypers.items()])
 
     def _origin(self, name: str, hyper: Hyper) -> np.ndarray:
+        if name in self.peaks:
+            return np.ravel(self.peaks[name])
         centre = np.asarray(hyper.centre.get_value())
         suggested: Any = {"noise": self.scatter, "growth": 1.0}.get(hyper.kind, centre)
         if name in self.distances:

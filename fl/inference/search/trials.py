@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fl.inference.optimise.spectral_starts import SET_STARTS
 from fl.inference.search.space import Parts, Space, Vector
 from fl.periodogram import likeliest_period, strongest_wave
 
@@ -47,6 +48,8 @@ class Trials:
             trials += [lambda _: self.on_pair(), lambda _: self.alone(0)._replace(looseness=LOOSE)]
         trials += [partial(lambda term, _: self.alone(term), term) for term in optional if term]
         trials += [partial(self.with_term, term) for term in reversed(optional)]
+        if space.spectral:
+            trials += [partial(self.on_peaks, *each) for each in self.mixtures()]
         if space.named("growth"):
             trials.append(lambda best: Start(best.vector, best.parts._replace(growth=True)))
         return [*trials, lambda _: Start(self.given, Parts(self.all, True), LOOSE)]
@@ -58,7 +61,7 @@ class Trials:
             vector[space.level(name)] = length
         for name in space.named("noise"):
             vector[space.places[name]] = np.log(noise)
-        for name in space.named("period") if self.period else ():
+        for name in set(space.named("period")) - set(space.peaks) if self.period else ():
             vector[space.places[name]] = np.log(self.period / np.ravel(space.hypers[name].centre.get_value()))
         return Start(vector, Parts(self.kept | {term}))
 
@@ -76,6 +79,15 @@ class Trials:
             if name in space.levels:
                 start.vector[space.places[name]] = lengths - IDLE
         return start
+
+    def mixtures(self) -> list[tuple[int, int]]:
+        """Each of the `SpectralStarts` that is not random, with each number of terms."""
+        return [(number, terms) for terms in range(1, len(self.all) + 1) for number in range(SET_STARTS)]
+
+    def on_peaks(self, number: int, terms: int, _: Start) -> Start:
+        """The first few terms together, with their spectral components on the periodogram's peaks."""
+        theta = self.space.theta(self.alone(0).vector) | self.space.spectral(number)
+        return Start(self.space.vector(theta), Parts(self.kept | frozenset(range(terms))))
 
     def on_pair(self) -> Start:
         """Two inputs that matter only together show in no periodogram, but their product goes with y."""
