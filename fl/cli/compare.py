@@ -28,12 +28,13 @@ class Compare(OpensRuns):
 
 
 def report(comparison: "Comparison") -> str:
-    from fl.runs.comparison import FIGURE, KEY, TABLE, distance_table
+    from fl.runs.comparison import FIGURE, KEY, TABLE, distance_table, layer_table
 
     notes = [KEY, *(f"warning: {warning}" for warning in comparison.warnings)]
     wrapped = (textwrap.fill(note, 110, subsequent_indent="  ", break_on_hyphens=False) for note in notes)
     files = f"Figure: {comparison.artifacts / FIGURE}\nTable:  {comparison.artifacts / TABLE}"
-    return "\n\n".join([table(distance_table(comparison)), "\n".join(wrapped), files])
+    tables = (table(rows) for rows in (distance_table(comparison), layer_table(comparison)) if rows)
+    return "\n\n".join([*tables, "\n".join(wrapped), files])
 
 
 def _page(comparison: "Comparison", folder: str | None) -> str:

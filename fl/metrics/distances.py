@@ -30,15 +30,15 @@ def alignment(gram: Gram, reference: Gram) -> float:
     return float(np.minimum(cosine, 1))
 
 
-def _centred(gram: Gram) -> Gram:
+def centred(gram: Gram) -> Gram:
     """HKH, with H = I − 11ᵀ/n; zero if only rounding error is left."""
     means = gram.mean(0)
-    centred = gram - means[:, None] - means[None, :] + means.mean()
-    return centred * (np.linalg.norm(centred) > 1e-12 * np.linalg.norm(gram))
+    rest = gram - means[:, None] - means[None, :] + means.mean()
+    return rest * (np.linalg.norm(rest) > 1e-12 * np.linalg.norm(gram))
 
 
 def centred_alignment(gram: Gram, reference: Gram) -> float:
-    return alignment(_centred(gram), _centred(reference))
+    return alignment(centred(gram), centred(reference))
 
 
 def gaussian_kl(gram: Gram, reference: Gram, variance: float) -> float:

@@ -14,6 +14,7 @@ from fl.kernels import Kernel
 from fl.metrics import grams
 from fl.metrics.distances import Gram, floored_variance, frobenius, gaussian_kl, ratio
 from fl.metrics.hypers import hyper_metrics, periods
+from fl.metrics.layers import layer_findings
 from fl.metrics.limit import prior_mean_kernel
 from fl.metrics.members import member_metrics
 from fl.metrics.montecarlo import Batched, is_sample
@@ -22,6 +23,7 @@ from fl.metrics.planted import planted_metrics
 from fl.metrics.predicted import predicted_error
 from fl.metrics.predictive import has_density, predict, scores
 from fl.metrics.recovery import Sites, describe, property_errors, survey_draws, survey_kernel
+from fl.metrics.subspace import subspace_metrics
 from fl.metrics.units import unit_arrays
 from fl.models import FeatureModel
 
@@ -36,7 +38,7 @@ class Evaluation:
     prediction: Prediction
     """At the test rows, in the user's units."""
     gram: dict[str, np.ndarray]
-    """`x`, `mean`, `sd`, `prior`, and `true` with a teacher."""
+    """`x`, `mean`, `sd`, `prior`, `true` with a teacher, and a network's `layers` and their like."""
     arrays: dict[str, np.ndarray]
     """Spectra and other curves."""
     warnings: tuple[str, ...]
@@ -146,6 +148,11 @@ def _evaluate(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Eval
         warnings.append("y/log_lik and y/coverage95 are left out: some predictions have almost no spread.")
     gram = {"x": dataset.x_units.to_user(probes), "mean": moments.mean, "sd": moments.sd}
     gram["prior"] = prior_moments.mean
+    of_layers, layer_grams = layer_findings(
+        posterior, before, dataset, moments, prior_moments, limit is not None
+    )
+    found.add("", of_layers | subspace_metrics(posterior, before, dataset.subspace))
+    gram |= layer_grams
     if dataset.truth and kernel is not None and true is not None:
         gram["true"] = true
         found.add("true/", *describe(true, survey_kernel(kernel, sites), sites, variance, None))

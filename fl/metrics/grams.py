@@ -34,8 +34,12 @@ def without_rows(posterior: Posterior) -> Posterior:
 def gram_moments(posterior: Posterior, probes: Float[np.ndarray, "probes dim"]) -> Moments:
     kernels = without_rows(posterior)
     both = batched(posterior, lambda draws: np.array(kernels.select(draws).gram_moments(probes)))
-    means = both._replace(values=both.values[:, 0])
-    variance = np.tensordot(both.weights, both.values[:, 1] ** 2 + (means.values - means.mean) ** 2, axes=1)
+    return pooled(both._replace(values=both.values[:, 0]), both.values[:, 1] ** 2)
+
+
+def pooled(means: Batched, variances: Float[np.ndarray, "batches probes probes"]) -> Moments:
+    """From each batch's mean and variance."""
+    variance = np.tensordot(means.weights, variances + (means.values - means.mean) ** 2, axes=1)
     # Below this, E K² − (E K)² is rounding error.
     return Moments(means, np.sqrt(variance * (variance > 1e-13 * means.mean**2)))
 

@@ -1,12 +1,45 @@
-"""The prior mean of a kernel, where it is known without sampling."""
+"""The kernels that are known without drawing any weights: a prior mean, and the limit of infinite width."""
+
+from dataclasses import replace
 
 import jax
+import numpy as np
 
+from fl.inference import Posterior
 from fl.kernels import Kernel
+from fl.metrics.grams import without_rows
 from fl.models import Model
+
+NODES = 16
 
 
 @jax.jit
 def prior_mean_kernel(model: Model) -> Kernel | None:
     """The model's own answer, compiled."""
     return model.prior_mean_kernel()
+
+
+def hyper_quadrature(posterior: Posterior) -> Posterior:
+    """A few weighted values that stand for the draws of a kernel's hyperparameters, with no weights in θ.
+
+    The draws are sorted by their lengthscale, or else their smoothness, and cut into groups. Each group
+    keeps its mean of what a kernel is nearly linear in: 1/l² for a lengthscale, and otherwise the value.
+    """
+    model, kernels = posterior.model, without_rows(posterior)
+    hypers = {name: hyper for name, hyper in model.learned_hypers().items() if hyper is not model.noise}
+    shaping = [name for kind in ("lengthscale", "smoothness") for name in hypers if hypers[name].kind == kind]
+    groups = [np.flatnonzero(posterior.weights)]
+    if shaping:
+        place = posterior.theta[shaping[0]].reshape(len(posterior), -1).mean(1)[groups[0]]
+        groups = np.array_split(groups[0][np.argsort(place)], min(NODES, len(place)))
+
+    def node(name: str, group: np.ndarray) -> np.ndarray | float:
+        power = -2 if hypers[name].kind == "lengthscale" else 1
+        return (
+            np.log(np.average(np.exp(power * posterior.theta[name][group]), 0, posterior.weights[group]))
+            / power
+        )
+
+    theta = {name: np.array([node(name, group) for group in groups]) for name in hypers}
+    weights = np.array([posterior.weights[group].sum() for group in groups])
+    return replace(kernels, theta=theta, weights=weights, chains=0, independent=False, monitors={})

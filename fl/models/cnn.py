@@ -52,10 +52,14 @@ class ConvNet(nnx.Module):
             sides, channels = [-(-side // 2) for side in sides], spec.width
 
     def __call__(self, x: Float[Array, "rows dim"]) -> Maps:
-        maps = x.reshape(len(x), *self.image)
-        for layer in self.layers:
-            maps = _pooled(ACTIVATIONS[self.activation](layer(_patches(maps))))
-        return maps
+        return self._maps(x)[-1]
+
+    def lower_layers(self, x: Float[Array, "rows dim"]) -> list[Array]:
+        return self._maps(x)[:-1]
+
+    def _maps(self, x: Float[Array, "rows dim"]) -> list[Array]:
+        maps, activation = x.reshape(len(x), *self.image), ACTIVATIONS[self.activation]
+        return [maps := _pooled(activation(layer(_patches(maps)))) for layer in self.layers]
 
 
 def _image(spec: "CNN", dim: int) -> tuple[int, ...]:

@@ -14,6 +14,7 @@ from pydantic import Field
 
 from fl.errors import InputError
 from fl.models.base import Inputs, Model, Points
+from fl.models.hidden import gram_of_layer, outputs_of
 from fl.models.kernel_spec import NetworkSpec
 from fl.models.latent import Latent
 from fl.models.network import Network
@@ -29,10 +30,17 @@ class DeepKernelModel(Model):
         self.kernel = kernel_module(spec, outputs)
 
     def embed(self, x: Inputs) -> Float[Array, "rows outputs"]:
-        h = x / x.shape[1] ** 0.5
-        for layer in self.layers:
-            h = layer(h)
-        return h @ self.projection.value / self.projection.value.shape[1] ** 0.5
+        return self.lower_features(x)[-1] @ self.projection.value / self.projection.value.shape[1] ** 0.5
+
+    def lower_features(self, x: Inputs) -> list[Array]:
+        """Those of every hidden layer, since the kernel on top of them counts as the last layer."""
+        return outputs_of(self.layers, x / x.shape[1] ** 0.5)
+
+    def layer_gram(self, x: Inputs, z: Points, layer: int) -> Float[Array, "rows points"]:
+        return gram_of_layer(self, x, z, layer)
+
+    def first_weights(self) -> Float[Array, "units dim"]:
+        return self.layers[0].value[:, :-1]
 
     def gram(self, x: Inputs, z: Points) -> Float[Array, "rows points"]:
         return self.kernel().gram(self.embed(x), self.embed(z))

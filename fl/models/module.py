@@ -26,10 +26,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from fl.errors import InputError
 from fl.kernels.function import described
 from fl.memory import require_memory
-from fl.models.base import FeatureModel, Inputs
+from fl.models.base import FeatureModel, Inputs, Points
 from fl.models.fan_in import fan_ins
 from fl.models.flax_function import FlaxModule, take_apart
+from fl.models.hidden import gram_of_layer
 from fl.models.latent import Frozen, Latent, hyper
+from fl.models.module_layers import lower_outputs, shows_layers
 from fl.models.spec import ScaledSpec
 from fl.options import NonNegative, Positive
 
@@ -115,6 +117,10 @@ class ModuleModel(FeatureModel):
         with _trying(self.name, dim):
             small, large = (self._trace(rows, dim) for rows in (2, 3))
         self.outputs, self.floats_per_row = small[0], large[1] - small[1]
+        self.shows_layers = shows_layers(module)
+        if self.shows_layers:
+            with _trying(self.name, dim):
+                jax.eval_shape(ModuleModel.lower_features, self, jax.ShapeDtypeStruct((3, dim), float))
 
     def _trace(self, rows: int, dim: int) -> tuple[int, int]:
         """A row's outputs, and how many numbers the module computes on the way."""
@@ -131,15 +137,40 @@ class ModuleModel(FeatureModel):
         sizes = (getattr(value.aval, "size", 0) for step in program.eqns for value in step.outvars)
         return math.prod(shape[1:]), sum(sizes)
 
+    def _arrays(self) -> tuple[list[Array], list[Array]]:
+        return [self.module[path]() for path in self.paths], [other() for other in self.others]
+
     def _apply(self, x: Inputs) -> object:
-        parameters = [self.module[path]() for path in self.paths]
-        return self.function(parameters, [other() for other in self.others], x)
+        return self.function(*self._arrays(), x)
 
     def features(self, x: Inputs) -> Float[Array, "rows width"]:
         if not len(x):  # Many a module cannot reshape an empty batch.
             return jnp.zeros((0, self.outputs))
         out = jnp.asarray(self._apply(x / jnp.atleast_1d(self.lengthscale())[None, :]), float)
         return jnp.sqrt(self.variance() / self.outputs) * out.reshape(len(x), self.outputs)
+
+    def lower_features(self, x: Inputs) -> list[Array]:
+        """The outputs of each layer below the last, over the root of their number."""
+        if not self.shows_layers:
+            return []
+        outputs = lower_outputs(
+            self.function, *self._arrays(), x / jnp.atleast_1d(self.lengthscale())[None, :]
+        )
+        if not isinstance(outputs, list | tuple) or any(
+            getattr(h, "shape", ())[:1] != (len(x),) or 0 in h.shape[1:] for h in outputs
+        ):
+            raise InputError(
+                f"`lower_layers` of the module {self.name} must return a list with one array, "
+                "of shape (rows, features), for each layer below the last"
+            )
+        sizes = [math.prod(h.shape[1:]) for h in outputs]
+        return [
+            jnp.asarray(h, float).reshape(len(x), size) / size**0.5
+            for h, size in zip(outputs, sizes, strict=True)
+        ]
+
+    def layer_gram(self, x: Inputs, z: Points, layer: int) -> Float[Array, "rows points"]:
+        return gram_of_layer(self, x, z, layer)
 
     def with_fan_in_from_shapes(self) -> "ModuleModel":
         """The model under the prior of fl 0.1, whose fan-in was the product of all axes but the last."""
@@ -200,7 +231,9 @@ class Module(ModuleSpec):
     ----------
     module
         An NNX or linen module that maps (rows, dim) to (rows, features). It may also be a class or a
-        function that makes one, which is given `dim` and `rngs` if it has arguments of those names.
+        function that makes one, which is given `dim` and `rngs` if it has arguments of those names. Its
+        layers are measured if it is an `nnx.Sequential`, or if its method `lower_layers(x)` lists the
+        outputs of those below the last.
     lengthscale, variance, ard
         As in `BNN`, but l is 1 unless given.
     weight_scale, bias_scale

@@ -8,6 +8,7 @@ from fl.metrics import Evaluation
 from fl.plots.fit import fit_figure
 from fl.plots.frequencies import frequency_figure
 from fl.plots.grams import gram_figure
+from fl.plots.layers import layer_figure
 from fl.plots.members import member_figures
 from fl.plots.recovery import profile_figure, recovery_figure
 from fl.plots.theory import theory_figures
@@ -21,6 +22,7 @@ def run_figures(posterior: Posterior, dataset: Dataset, evaluation: Evaluation) 
     figures = {
         "fit": fit_figure(posterior, dataset, evaluation.prediction),
         "gram": gram_figure(dataset, evaluation),
+        "layers": layer_figure(dataset, evaluation),
         "profile": profile_figure(dataset, evaluation),
         "recovery": recovery_figure(dataset, evaluation),
         "frequencies": frequency_figure(dataset, evaluation) if "unit_ranks" in evaluation.arrays else None,

@@ -14,10 +14,11 @@ from matplotlib.ticker import MaxNLocator
 
 from fl.data.dataset import Dataset
 from fl.metrics import Evaluation
-from fl.plots.style import NORMAL, PRIOR_REACH, SMALL, label, panels, plain
+from fl.plots.style import NORMAL, PRIOR_REACH, SMALL, label, panels, plain, spaced
 
 STOPS = {-1: 0.0, 0: 0.12, 1: 0.58, 2: 0.69, 10: 0.81, 100: 0.92, 1000: 1.0}
 """Covariances, in units of the data's variance, and their places on the colour bar of `Scale.of_data`."""
+MOST_CLASSES = 12
 BEYOND_VIRIDIS = {-1: "#e6d9f2", 2: "#fb9a29", 10: "#e0301e", 100: "#8c0a14", 1000: "#3d1008"}
 
 
@@ -66,11 +67,42 @@ class Scale(NamedTuple):
         return bar
 
 
+def probe_labels(dataset: Dataset) -> np.ndarray | None:
+    """Each probe's class, if the data have classes and the probes are test rows or training rows."""
+    count = len(dataset.probes)
+    for x, y in (dataset.x_test, dataset.y_test), (dataset.x_train, dataset.y_train):
+        if dataset.classes and np.array_equal(x[:count], dataset.probes):
+            return (
+                y[:count].argmax(1) if y.shape[1] > 1 else (dataset.y_units.to_user(y)[:count, 0] > 0.5) * 1
+            )
+    return None
+
+
+def _mark_classes(ax: Axes, labels: np.ndarray, names: tuple[str, ...]) -> None:
+    """Ticks part the classes, and each name stands at the middle of its block."""
+    present, counts = np.unique(labels, return_counts=True)
+    ends, shown = np.cumsum(counts) - 0.5, spaced(len(present), MOST_CLASSES)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_ticks(ends[:-1], minor=True)
+    ax.set_xticks([])
+    ax.set_yticks((ends - counts / 2)[shown], [plain(names[each], 12) for each in present[shown]])
+    ax.tick_params(which="major", length=0, labelsize=SMALL - 1)
+    ax.tick_params(which="minor", length=2.5)
+
+
 def draw_gram(ax: Axes, gram: np.ndarray, scale: Scale, dataset: Dataset, title: str) -> None:
-    """The probes are sorted by the first input. With no other input, each sits at its own value."""
-    x = dataset.x_units.to_user(dataset.probes)
-    order, name = np.argsort(x[:, 0], kind="stable"), plain(dataset.inputs[0])
-    if x.shape[1] == 1 and np.ptp(x) > 0:
+    """The probes are sorted by class, or along a teacher's first hidden direction, or by the first input.
+
+    With no other input and no classes, each sits at its own value.
+    """
+    x, labels = dataset.x_units.to_user(dataset.probes), probe_labels(dataset)
+    along, name = x[:, 0], plain(dataset.inputs[0])
+    if dataset.subspace is not None:
+        along, name = dataset.probes @ dataset.subspace[:, 0], "the teacher's index"
+    order = np.argsort(along, kind="stable")
+    if labels is not None:
+        order, name = np.lexsort((along, labels)), "class"
+    if x.shape[1] == 1 and np.ptp(x) > 0 and labels is None:
         at = x[order, 0]
         edges = np.concatenate([at[:1], (at[1:] + at[:-1]) / 2, at[-1:]])
     else:
@@ -79,6 +111,8 @@ def draw_gram(ax: Axes, gram: np.ndarray, scale: Scale, dataset: Dataset, title:
     ax.set(aspect="equal", ylim=(edges[-1], edges[0]))
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
+    if labels is not None:
+        _mark_classes(ax, labels, dataset.classes)
     ax.spines[:].set_visible(False)
     label(ax, title, x=name)
 

@@ -16,12 +16,15 @@ from fl.errors import InputError
 from fl.experiment import prior_key
 from fl.metrics.comparison import Summary, distances, monte_carlo_distances
 from fl.metrics.evaluation import noise_variance, prior_of
+from fl.metrics.layers import by_layer, cka_table, mean_grams
 from fl.metrics.limit import prior_mean_kernel
 from fl.metrics.montecarlo import Batched
+from fl.metrics.unbiased import merged
+from fl.models.hidden import entry_costs
 from fl.models.latent import Frozen
 from fl.plots.comparison import Column, comparison_figure
 from fl.runs import descriptions
-from fl.runs.comparison import FIGURE, TABLE, Comparison, Row, default_name
+from fl.runs.comparison import FIGURE, LAYER_CKA, TABLE, Comparison, Row, default_name
 from fl.runs.datasets import log_dataset
 from fl.runs.request import DIGEST
 from fl.runs.result import Result, result_of
@@ -118,11 +121,31 @@ def _prior_column(reference: Result, target: Summary, variance: float) -> Column
     return Column("the prior", before, summary, _defined(distances(summary, target, variance)) | scores)
 
 
+def _add_layers(columns: Sequence[Column], probes: np.ndarray) -> None:
+    """To the numbers of each column but the reference's, the CKA of its layers with the reference's."""
+    depths = [len(entry_costs(column.posterior.model, probes.shape[1])) for column in columns]
+    if not any(depths):
+        return
+    reference, *others = (
+        mean_grams(column.posterior, probes) if depth > 1 else [merged(column.summary.gram)]
+        for column, depth in zip(columns, depths, strict=True)
+    )
+    for column, layers in zip(columns[1:], others, strict=True):
+        table = cka_table(layers, reference)
+        # Layers of the same number correspond only between networks of one depth.
+        same = by_layer([{"cka": value} for value in np.diagonal(table)]) if len({*table.shape}) == 1 else {}
+        column.numbers.update(_defined(same | {"last_layer/cka": table[-1, -1]}))
+        column.numbers[LAYER_CKA] = [[None if np.isnan(v) else v for v in row] for row in table.tolist()]
+
+
 def _log(tracker: Tracker, comparison: Comparison) -> None:
     runs = {f"run_{number}": row for number, row in enumerate(comparison.rows, 1)}
     rows = {"reference": comparison.reference, "monte_carlo_error": comparison.monte_carlo_error}
     rows |= runs | {"prior": comparison.prior}
-    table = pd.DataFrame(rows.values(), index=list(rows), columns=list(comparison.rows[0]))
+    keys = dict.fromkeys(
+        key for row in (*comparison.rows, comparison.prior) for key in row if key != LAYER_CKA
+    )
+    table = pd.DataFrame(rows.values(), index=list(rows), columns=list(keys))
     table["name"] = table["name"].map(as_text, na_action="ignore")
     # The metrics keep every digit.
     table.to_csv(tracker.artifacts / TABLE, index_label="row", float_format="%.4g")
@@ -192,6 +215,7 @@ def compare(
             for run, summary in zip(results, summaries, strict=True)
         ]
         columns.append(_prior_column(first, target, variance))
+        _add_layers(columns, first.dataset.probes)
         errors = _defined(monte_carlo_distances(target, variance))
         figure = comparison_figure(columns, errors, first.dataset, variance)
     own, *rows, before = (column.numbers for column in columns)

@@ -14,6 +14,8 @@ KEY = (
     "Distances are from the reference. ≈ marks one that its Monte Carlo error could explain, "
     "and ± is a run's own Monte Carlo error."
 )
+LAYER_CKA = "layer_cka"
+"""The key of a row's CKA with the reference: a list for each of its layers, over the reference's layers."""
 FIGURE, TABLE = "comparison.png", "comparison.csv"
 
 Row = dict[str, Any]
@@ -70,6 +72,20 @@ def distance_table(comparison: Comparison) -> list[list[str]]:
         *(line(row["name"], row) for row in comparison.rows),
         line("the prior", comparison.prior),
     ]
+
+
+def layer_table(comparison: Comparison) -> list[list[str]]:
+    """The CKA of each layer of each run with each of the reference's. It is empty unless one is deep."""
+    named = [*((row["name"], row) for row in comparison.rows), ("the prior", comparison.prior)]
+    tables = [(name, row[LAYER_CKA]) for name, row in named if LAYER_CKA in row]
+    if all(len(table) == len(table[0]) == 1 for _, table in tables):
+        return []
+    lines = [
+        ["" if layer else name, f"layer {layer}", *("-" if v is None else f"{v:.3f}" for v in values)]
+        for name, table in tables
+        for layer, values in enumerate(table)
+    ]
+    return [["CKA with the reference's", "", *(f"layer {n}" for n in range(len(lines[0]) - 2))], *lines]
 
 
 def finding(comparison: Comparison) -> str:

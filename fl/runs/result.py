@@ -24,6 +24,7 @@ from fl.experiment import prior_key
 from fl.inference import Posterior, Prediction
 from fl.inference.posterior import BLOCK
 from fl.memory import require_memory
+from fl.metrics import ntk, ntk_limit
 from fl.metrics.downstream import downstream_metrics, learned_blocks, noise_of
 from fl.models import ModelSpec
 from fl.models.flax_function import FlaxModule
@@ -79,6 +80,16 @@ class Result:
         held = 2 * min(len(self.posterior), BLOCK)
         require_memory(held * len(rows) * len(points), "this Gram matrix", "ask for fewer rows at a time")
         return self.posterior.gram(rows, points, layer)
+
+    def ntk(
+        self, x: ArrayLike, z: ArrayLike | None = None, seed: int = 0
+    ) -> Float[np.ndarray, "rows points"]:
+        """The posterior mean of the tangent kernel, `fl.metrics.ntk`, at inputs in the user's units."""
+        return ntk(self.posterior, self._inputs(x), self._inputs(x if z is None else z), seed)
+
+    def ntk_limit(self, x: ArrayLike, z: ArrayLike | None = None) -> Float[np.ndarray, "rows points"]:
+        """A dense network's tangent kernel at infinite width, `fl.metrics.ntk_limit`, likewise."""
+        return ntk_limit(self.posterior, self._inputs(x), self._inputs(x if z is None else z))
 
     def transfer(self, x: ArrayLike, y: ArrayLike, at: ArrayLike) -> Prediction:
         """Fit a new task's rows (x, y) with the mean kernel, frozen, and predict it at `at`.

@@ -112,7 +112,9 @@ def test_mlflow_holds_the_run(done, store):
 def test_the_artifacts_hold_the_result(done):
     folder = done.artifacts
     gram, monitors = np.load(folder / "gram.npz"), np.load(folder / "monitors.npz")
-    assert set(gram) == {"x", "mean", "sd", "prior", "true"}
+    layers = {"layers", "layers_sd", "layers_prior", "layers_limit"}
+    assert set(gram) == {"x", "mean", "sd", "prior", "true"} | layers
+    np.testing.assert_array_equal(gram["layers"][-1], gram["mean"])
     np.testing.assert_allclose(gram["mean"], done.gram(gram["x"]), atol=1e-12)
     np.testing.assert_allclose(
         monitors["gram_row"].mean((0, 1)), gram["mean"][len(gram["x"]) // 2], atol=1e-12
