@@ -9,8 +9,10 @@ from fl.inference import Posterior
 from fl.kernels import Kernel
 from fl.metrics.grams import without_rows
 from fl.models import Model
+from fl.models.hidden import limit_cost
 
-NODES = 16
+WORK = 2000
+"""A limit is computed at this many values of the hyperparameters, over its cost."""
 
 
 @jax.jit
@@ -20,10 +22,11 @@ def prior_mean_kernel(model: Model) -> Kernel | None:
 
 
 def hyper_quadrature(posterior: Posterior) -> Posterior:
-    """A few weighted values that stand for the draws of a kernel's hyperparameters, with no weights in θ.
+    """The draws of a network's hyperparameters, without its weights; few enough to compute each limit.
 
-    The draws are sorted by their lengthscale, or else their smoothness, and cut into groups. Each group
-    keeps its mean of what a kernel is nearly linear in: 1/l² for a lengthscale, and otherwise the value.
+    The draws are sorted by their lengthscale, or else their smoothness, and cut into groups if there are
+    many. Each keeps its mean of what a kernel is nearly linear in: 1/l² for a lengthscale, and otherwise the
+    value.
     """
     model, kernels = posterior.model, without_rows(posterior)
     hypers = {name: hyper for name, hyper in model.learned_hypers().items() if hyper is not model.noise}
@@ -31,7 +34,7 @@ def hyper_quadrature(posterior: Posterior) -> Posterior:
     groups = [np.flatnonzero(posterior.weights)]
     if shaping:
         place = posterior.theta[shaping[0]].reshape(len(posterior), -1).mean(1)[groups[0]]
-        groups = np.array_split(groups[0][np.argsort(place)], min(NODES, len(place)))
+        groups = np.array_split(groups[0][np.argsort(place)], min(WORK // limit_cost(model), len(place)))
 
     def node(name: str, group: np.ndarray) -> np.ndarray | float:
         power = -2 if hypers[name].kind == "lengthscale" else 1

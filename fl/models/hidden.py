@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from fl.errors import InputError
 from fl.kernels import InfiniteNetwork
+from fl.kernels.activations import TANH_NODES
 from fl.kernels.tangent import layer_limits
 from fl.models.base import FeatureModel, Inputs, Model, Points
 from fl.models.network import NetworkModel
@@ -64,6 +65,12 @@ def first_weights(model: Model) -> Float[Array, "units dim"] | None:
 def has_limit(model: Model) -> bool:
     """Whether the infinite-width kernels of its layers are known."""
     return isinstance(model, NetworkModel)
+
+
+def limit_cost(model: Model) -> int:
+    """How many closed forms an entry of its limit takes. That of tanh is a quadrature."""
+    assert isinstance(model, NetworkModel)
+    return TANH_NODES**2 if model.network.layers[0].activation == "tanh" else 1
 
 
 def limits(

@@ -71,7 +71,7 @@ def layer_figure(dataset: Dataset, evaluation: Evaluation) -> Figure | None:
     names = [name for name in CURVES if any(f"layer/{layer}/{name}" in metrics for layer in range(depth))]
     if "cka_teacher_layer" in names and "cka_teacher" in names:
         names.remove("cka_teacher")
-    heights, width = (6.6, 2.3), max(2.9 * len(shown) + 0.5, 2.15 * len(names))
+    heights, width = (6.6, 2.3 if names else 0.1), max(2.9 * len(shown) + 0.5, 2.15 * len(names))
     figure = Figure(figsize=(width, sum(heights)), dpi=150, layout="constrained")
     above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=heights)[:, 0]
     grid = styled(above.subplots(3, len(shown), squeeze=False))

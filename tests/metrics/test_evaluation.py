@@ -125,7 +125,7 @@ def test_error_is_of_the_mean_gram_and_risk_is_of_each_draw():
     np.testing.assert_allclose(found.gram["mean"], mean, atol=1e-12)
     np.testing.assert_allclose(found.gram["sd"] ** 2, np.average((grams - mean) ** 2, 0, WEIGHTS), atol=1e-12)
     np.testing.assert_allclose(found.gram["true"], true, atol=1e-12)
-    assert found.gram.keys() == {"x", "mean", "sd", "prior", "true"}
+    assert {name for name in found.gram if "layers" not in name} == {"x", "mean", "sd", "prior", "true"}
     expected = {
         "error": np.mean((mean - true) ** 2),
         "risk": WEIGHTS @ np.mean((grams - true) ** 2, axis=(1, 2)),

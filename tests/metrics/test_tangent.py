@@ -99,7 +99,8 @@ def test_frozen_layers_add_nothing_to_the_limit():
     np.testing.assert_allclose(ntk_limit(drawn(RFF(width=4, lengthscale=2.0)), X, AT), rbf)
 
 
-def test_the_limit_averages_over_learned_hyperparameters():
+@pytest.mark.parametrize("work, error", [(2000, 1e-12), (40, 0.005)])
+def test_the_limit_averages_over_learned_hyperparameters(monkeypatch, work, error):
     """For one cosine layer it is variance × k × (2 + x·z/l²), with k the RBF kernel."""
     model = problem_of(BNN(width=2, lengthscale=2.0, learn=("lengthscale", "variance")), X, Y).model
     logs = 0.5 * RNG.normal(size=2000)
@@ -111,8 +112,9 @@ def test_the_limit_averages_over_learned_hyperparameters():
         2 + (X @ X.T)[None] / squares
     )
     expected = np.tensordot(weights * np.exp(theta["variance"]), each, 1)
-    assert len(hyper_quadrature(posterior)) == 16
-    assert np.linalg.norm(ntk_limit(posterior, X) - expected) < 0.005 * np.linalg.norm(expected)
+    monkeypatch.setattr("fl.metrics.limit.WORK", work)
+    assert len(hyper_quadrature(posterior)) == work
+    assert np.linalg.norm(ntk_limit(posterior, X) - expected) < error * np.linalg.norm(expected)
 
 
 def test_what_has_no_tangent_kernel_is_refused():
