@@ -4,6 +4,7 @@ import pydantic
 
 from fl.config.teacher import TeacherOptions
 from fl.config.wording import in_flags
+from fl.data.labels import Labels
 from fl.data.table.options import TableOptions
 from fl.options import section
 
@@ -20,6 +21,9 @@ class DataConfig(TableOptions, TeacherOptions):
 
     planted: bool | None = None
     """Keep the inputs, and draw the targets from the model's own prior. `fl calibrate` fits many such."""
+    labels: Labels | None = None
+    """Make the target classes, as one column of zeros and ones or as one-hot columns. A bernoulli or
+    categorical --model.likelihood does so too; with this flag, any likelihood can be fitted to them."""
 
     @pydantic.field_validator("planted")
     @classmethod

@@ -7,11 +7,14 @@ import pydantic
 
 from fl.config.references import Reference, is_reference
 from fl.config.wording import in_flags
-from fl.data.teacher_options import options_read
+from fl.data.links import named_link
+from fl.data.teacher_options import INDEX_TEACHERS, InputLawName, Tail, options_read
 from fl.errors import InputError
-from fl.options import LARGEST, Activation, Count, Natural, NonNegative, Positive, section
+from fl.options import LARGEST, Activation, Count, Natural, NonNegative, Positive, Share, section
 
 SIZES = {"teacher", "noise", "n_train", "n_test", "dim", "tasks"}
+LAWS = {"input_law", "tail", "outliers", "outlier_noise"}
+"""Of the inputs and the noise. Each is unset unless given, and then the teacher's own default holds."""
 
 
 @section
@@ -19,7 +22,8 @@ class TeacherOptions:
     teacher: str = "rbf"
     """The true kernel: rbf, matern12, matern32, matern52, matern, rq, periodic, linear, nonstationary, bnn (a
     network drawn from its prior), network (its infinite-width limit), torus, or an expression such as
-    'rbf(2) * periodic(period=0.5) + 0.1 * matern12'. Your own function, or kernel, is file.py:name."""
+    'rbf(2) * periodic(period=0.5) + 0.1 * matern12'. Or single-index or multi-index: a link of a few hidden
+    directions. Your own function, or kernel, is file.py:name."""
     lengthscale: Positive = 0.5
     """The teacher's lengthscale."""
     smoothness: Positive = 1.5
@@ -36,6 +40,8 @@ class TeacherOptions:
     """Inputs."""
     tasks: Count = 1
     """Functions drawn from the one kernel."""
+    input_law: InputLawName | None = None
+    """Uniform or standard normal inputs. Unless given, they are normal only for the index teachers."""
     input_range: tuple[float, float] = (-2.0, 2.0)
     """Each input is uniform between these."""
     gap: NonNegative = 0.0
@@ -54,6 +60,17 @@ class TeacherOptions:
     """The sd of their biases. Cosine units have a uniform phase instead."""
     tau: NonNegative = 0.0
     """τ of the `torus` teacher."""
+    link: str | None = None
+    """Of the index teachers: relu unless given; linear, tanh, sin, cos, abs, sign, hermite1 to hermite20,
+    product, staircase, or your own function as file.py:name."""
+    indices: Count | None = None
+    """The hidden directions of the `multi-index` teacher; 2 unless given."""
+    tail: Tail | None = None
+    """Draw Student-t noise with these degrees of freedom, and the scale --data.noise."""
+    outliers: Share | None = None
+    """The chance that a training value is an outlier."""
+    outlier_noise: Positive | None = None
+    """The noise sd of an outlier; 5 unless given."""
 
     @pydantic.model_validator(mode="after")
     def _teacher_options_take_effect(self: Any) -> Any:
@@ -62,8 +79,9 @@ class TeacherOptions:
         for name in (name for name in given if name not in read):
             flag = f"--data.{name.replace('_', '-')}"
             if self.file is not None:
+                subset = f", or take a subset with {flag.replace('.n-', '.max-')}" * name.startswith("n_")
                 raise ValueError(
-                    f"{flag} describes a teacher, so it does nothing with --data.file; leave it out"
+                    f"{flag} describes a teacher, so it does nothing with --data.file; leave it out{subset}"
                 )
             raise ValueError(f"{flag} does nothing with this --data.teacher, {self.teacher}; leave it out")
         low, high = self.input_range
@@ -79,8 +97,21 @@ class TeacherOptions:
         """The options that make a difference to this teacher, which is refused here if it is not one."""
         if self.teacher == "torus":
             return SIZES | {"smoothness", "tau", "variance"}
-        read = SIZES | {"input_range", "gap", "shift"}
+        read = SIZES | {"input_range", "gap", "shift"} | LAWS
+        if (self.input_law or ("normal" if self.teacher in INDEX_TEACHERS else None)) == "normal":
+            if self.input_range != TeacherOptions.input_range:
+                raise ValueError(
+                    "normal inputs have no range; drop --data.input-range, or say --data.input-law uniform"
+                )
+            read.remove("input_range")
         try:
+            if self.teacher in INDEX_TEACHERS:
+                several = self.teacher == "multi-index"
+                if is_reference(self.link):
+                    Reference.of(str(self.link))
+                elif self.link is not None:
+                    named_link(self.link, self.indices or 1 + several)
+                return read | {"link", "variance", *["indices"] * several}
             if not is_reference(self.teacher):
                 return read | options_read(self.teacher, self)
             Reference.of(self.teacher)

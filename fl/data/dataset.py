@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 if TYPE_CHECKING:
     from fl.kernels import Kernel
@@ -27,7 +27,10 @@ class Units:
 
     @classmethod
     def standard(cls, values: Float[np.ndarray, "rows columns"]) -> "Units":
-        """Each column's mean and sd. One that is constant, to rounding, is only shifted."""
+        """Each column's mean and sd, without its NaNs. One that is constant, to rounding, is only shifted."""
+        if np.isnan(values).any():
+            each = [cls.standard(column[~np.isnan(column), None]) for column in values.T]
+            return cls(np.hstack([own.shift for own in each]), np.hstack([own.scale for own in each]))
         spread = np.ptp(values, axis=0)
         varies = spread > 4 * np.finfo(float).eps * np.abs(values).max(axis=0)
         spread = np.where(varies, spread, 1.0)
@@ -78,7 +81,8 @@ class Dataset:
     x_test: Float[np.ndarray, "test dim"]
     y_test: Float[np.ndarray, "test tasks"]
     probes: Float[np.ndarray, "probes dim"]
-    """Where Grams are logged: a grid for a one-dimensional teacher, else the first test rows."""
+    """Where Grams are logged: a grid for a one-dimensional teacher, else the first test rows, or for a
+    classified table test rows that are sorted by class."""
     x_units: Units
     y_units: Units
     inputs: tuple[str, ...]
@@ -94,10 +98,12 @@ class Dataset:
     """The labels' names; none for regression. y is then one-hot, or one column that is 1 for the second of
     two classes. `targets` still names each column of y, as in `species=Adelie`."""
     errors_train: Float[np.ndarray, "train tasks"] | None = None
-    """The known sd of each value's noise, in the model's units."""
+    """The known sd of each value's noise, in the model's units. It is 1 where the value is missing."""
     errors_test: Float[np.ndarray, "test tasks"] | None = None
     image: tuple[int, ...] = ()
     """The height, the width and any channels, if each row is an image."""
+    probe_rows: Int[np.ndarray, " probes"] | None = None
+    """Which test rows the probes are, if they were chosen by class."""
 
     @classmethod
     def of_arrays(
@@ -112,6 +118,12 @@ class Dataset:
     def true_kernel(self) -> "Kernel | None":
         """The teacher's kernel, if the rows were drawn from one."""
         return self.truth.kernel if self.truth else None
+
+    @property
+    def y_probes(self) -> Float[np.ndarray, "probes tasks"] | None:
+        """The targets at the probes, if those are test rows."""
+        rows = slice(len(self.probes)) if self.probe_rows is None else self.probe_rows
+        return self.y_test[rows] if np.array_equal(self.x_test[rows], self.probes) else None
 
     @property
     def x_compared(self) -> np.ndarray:

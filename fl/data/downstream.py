@@ -60,6 +60,11 @@ def downstream_tasks(
     if isinstance(source, Teacher):
         if target:
             raise InputError("`downstream.target` names a table's columns, so it needs `data.file`")
+        if dataset.classes:
+            raise InputError(
+                "a teacher's downstream tasks are regressions, and this one draws labels; leave out "
+                "`downstream.shifts` and `downstream.shots`, and set `data.shift` for shifted test rows"
+            )
         if shots and dataset.true_kernel is None:
             raise InputError(
                 "new tasks are drawn from a teacher's kernel, and this one has none; "

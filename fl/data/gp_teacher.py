@@ -10,14 +10,16 @@ from scipy.linalg import LinAlgError, cholesky
 from fl.backend import on_all_cores
 from fl.data.dataset import MAX_PROBES
 from fl.data.function import JITTER, ROWS, Process
-from fl.data.teacher import Drawn, Teacher, UniformTeacher
+from fl.data.teacher import Drawn, Teacher, UniformTeacher, span
 from fl.data.teacher_options import options_read
 from fl.errors import InputError, NumericalError
 from fl.expression import Slot, factors, parse
 from fl.kernels import InfiniteNetwork, Kernel, from_expression, nodes
+from fl.kernels.base import Scaled
 from fl.kernels.expansion import DEEP_WIDTH, FREQUENCIES, Inputs, expand
 from fl.kernels.function import label_of, require_covariance
 from fl.kernels.named import KernelLike, text_or_kernel
+from fl.kernels.network import FiniteNetwork
 from fl.kernels.tracing import Traced
 from fl.memory import require_memory
 from fl.options import LARGEST, Activation, Count, NonNegative, Positive, usual_weight_scale
@@ -29,7 +31,7 @@ LINE_ANCHORS, ANCHORS = 4 * ROWS, 16 * ROWS
 
 
 class GPTeacher(UniformTeacher):
-    """Rows y = f(x) + noise at uniform inputs, with f ~ GP(0, k). It also takes the options of `Teacher`.
+    """Rows y = f(x) + noise at random inputs, with f ~ GP(0, k). It also takes the options of `Teacher`.
 
     Parameters
     ----------
@@ -40,12 +42,19 @@ class GPTeacher(UniformTeacher):
         The values that a name or an expression leaves out.
     tasks
         Independent functions from the one kernel.
-    input_range
-        Each input is uniform between these two numbers.
+    input_law, input_range
+        Each input is `uniform` between these two numbers, or standard `normal`.
     gap
         The width of a stretch, in the middle of the first input's range, that has test rows only.
     shift
         It is added to the first input of the test rows.
+    tail
+        The degrees of freedom of Student-t noise, whose scale is `noise`.
+    outliers, outlier_noise
+        The chance that a training value is an outlier, and the sd of its noise then.
+    labels
+        Draw classes in place of y: `bernoulli` with the logit f, or `categorical` with the softmax of the
+        `tasks` functions.
     width, depth, activation, weight_scale, bias_scale
         The layers of `bnn` and `network`, as in `fl.models.BNN`.
 
@@ -131,7 +140,7 @@ class GPTeacher(UniformTeacher):
             return on_all_cores(partial(_dense_draw, self.kernel, train, test, probes), [tasks])[0]
         [(process, error)] = on_all_cores(self.process, [streams])
         f_train, f_test, f_probes = process.draw(tasks, train, test, probes)
-        return Drawn(f_train, f_test, f_probes, error)
+        return Drawn(f_train, f_test, f_probes, error, *_structure(process.kernel, probes))
 
     def process(self, streams: Streams) -> tuple[Process, float]:
         """What the functions are drawn from, and its covariance error at typical training and test rows."""
@@ -143,6 +152,18 @@ class GPTeacher(UniformTeacher):
             process = dataclasses.replace(process, anchors=_anchors(self, rng))
         typical = np.vstack([self.law.training(unit[: ROWS // 2]), self.law.test(unit[ROWS // 2 :])])
         return process, _covariance_error(process, typical)
+
+
+def _structure(kernel: Kernel, probes: Inputs) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """If the teacher is one network, the directions that its first layer reads, and each layer's Gram."""
+    if not (isinstance(kernel, Scaled) and isinstance(network := kernel.kernel, FiniteNetwork)):
+        return None, None
+    weights = np.asarray(network.layers[0])[:, :-1] / np.asarray(network.lengthscale).reshape(1, -1)
+    lower = (
+        FiniteNetwork(network.lengthscale, network.layers[:depth], network.activation)
+        for depth in range(1, len(network.layers))
+    )
+    return span(weights.T), np.stack([np.asarray(each(probes, probes)) for each in (*lower, kernel)])
 
 
 def _dense_draw(

@@ -1,10 +1,17 @@
 """Which options a teacher's kernel reads. Nothing here imports JAX."""
 
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from fl.errors import InputError
 from fl.expression import HALF_INTEGERS, check_setting, factors, parse, slots
 from fl.options import ROUGHEST
+
+InputLawName = Literal["uniform", "normal"]
+Tail = Annotated[float, Field(ge=0.5)]
+"""Degrees of freedom. With fewer, the largest draws would overflow when squared."""
+INDEX_TEACHERS = ("single-index", "multi-index")
 
 
 def options_read(kernel: str, teacher: Any) -> set[str]:

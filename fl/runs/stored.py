@@ -25,7 +25,7 @@ from fl.runs.trees import Arrays, leaves_of, require_format, with_leaves
 DATASET, POSTERIOR, MONITORS = "dataset.npz", "posterior.npz", "monitors.npz"
 PLAIN = "json"
 """The entry that holds, as UTF-8 JSON, whatever is not an array."""
-ADDED = ("subspace", "classes", "errors_train", "errors_test", "image", "noise_law", "layers")
+ADDED = ("subspace", "classes", "errors_train", "errors_test", "image", "probe_rows", "noise_law", "layers")
 """Fields of a data set that the first release of this format lacks. They are written only when set."""
 
 

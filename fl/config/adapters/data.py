@@ -2,7 +2,7 @@
 
 import inspect
 from dataclasses import asdict, fields, replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -12,19 +12,24 @@ from fl.config import Config, DataConfig
 from fl.config.adapters.shared import label, own_class, own_function
 from fl.config.files import Settings, flag
 from fl.config.references import ARRAYS, IN_MEMORY, Reference, is_reference
-from fl.config.teacher import SIZES, TeacherOptions
+from fl.config.teacher import LAWS, SIZES, TeacherOptions
 from fl.config.user_code import Code
 from fl.config.wording import in_flags
 from fl.data.dataset import MAX_PROBES, Dataset
 from fl.data.downstream import Downstream, downstream_tasks
+from fl.data.labelled_arrays import as_classes, is_text, with_text_labels
+from fl.data.labels import Labels
 from fl.data.table.options import TableOptions
-from fl.data.teacher import Teacher
+from fl.data.teacher import Teacher, UniformTeacher
+from fl.data.teacher_options import INDEX_TEACHERS
 from fl.errors import CodeError, InputError
 from fl.fitting import probes_among
 from fl.kernels import Kernel
 
 SHARED = tuple(sorted(SIZES - {"teacher"} | {"input_range", "gap", "shift"}))
 """The flags that a teacher of the user's own may have."""
+UNLESS_GIVEN = tuple(sorted(LAWS | {"labels"}))
+"""Those that are unset unless they are given, and so leave a teacher's own values alone."""
 
 
 def _takes_two_points(function: Any) -> bool:
@@ -54,34 +59,86 @@ def _own_teacher(config: DataConfig, code: Code) -> Teacher:
     for name in (name for name in SHARED if name not in cls.option_names()):
         if flags.pop(name) != getattr(DataConfig(), name):
             raise InputError(f"{flag('data.' + name)} does nothing with {reference.name}; leave it out")
+    for name in (name for name in UNLESS_GIVEN if getattr(config, name) is not None):
+        if issubclass(cls, UniformTeacher):
+            flags[name] = getattr(config, name)
+        elif name != "labels":
+            raise InputError(f"{flag('data.' + name)} does nothing with {reference.name}; leave it out")
     return cls(**options | flags)
 
 
 def source_of(config: DataConfig, code: Code) -> "Teacher | data.TableFile":
     """The teacher or the table that the flags describe."""
     if config.file is not None:
-        return data.TableFile(**{entry.name: getattr(config, entry.name) for entry in fields(TableOptions)})
+        return data.TableFile(**{entry.name: getattr(config, entry.name) for entry in fields(data.TableFile)})
     if is_reference(config.teacher):
         return _own_teacher(config, code)
-    cls = data.TorusTeacher if config.teacher == "torus" else data.GPTeacher
+    if config.teacher == "torus" and config.labels:
+        raise InputError("the torus teacher draws no labels; choose another --data.teacher")
+    cls = _named_teachers().get(config.teacher, data.GPTeacher)
     values: dict[str, Any] = vars(config) | {"kernel": config.teacher}
-    return cls(**{name: values[name] for name in cls.option_names()})
+    if is_reference(config.link):
+        values["link"] = own_function(code, "data.link", values["link"])
+    return cls(**{name: values[name] for name in cls.option_names() if values[name] is not None})
+
+
+def _named_teachers() -> dict[str, type[Teacher]]:
+    """Any other name is that of a kernel."""
+    return {
+        "torus": data.TorusTeacher,
+        "single-index": data.SingleIndexTeacher,
+        "multi-index": data.MultiIndexTeacher,
+    }
+
+
+def labels_of(config: Config) -> Labels | None:
+    """The form of y that the flags ask for. A likelihood of classes asks for its own."""
+    likelihood, labels = getattr(config.model, "likelihood", None), config.data.labels
+    if likelihood not in get_args(Labels):
+        return labels
+    if labels not in (None, likelihood):
+        raise InputError(f"--data.labels {labels} does not fit --model.likelihood {likelihood}; leave it out")
+    return likelihood
+
+
+def _for_the_likelihood(dataset: Dataset, config: Config) -> Dataset:
+    """A likelihood of numbers is fitted to classes only if they were asked for, and then as 0 and 1."""
+    likelihood = getattr(config.model, "likelihood", None)
+    if not dataset.classes or likelihood not in ("gaussian", "student-t"):
+        return dataset
+    form = "bernoulli" if len(dataset.targets) == 1 else "categorical"
+    if not (config.data.labels or config.data.classes):
+        raise InputError(
+            f"the target holds classes, which --model.likelihood {likelihood} does not describe; use "
+            f"--model.likelihood {form}, or regress on their zeros and ones by adding --data.labels {form}"
+        )
+    notes = [note for note in dataset.notes if not note.startswith("Classifying")]
+    notes.append(f"The likelihood is {likelihood}, so the classes are fitted as numbers, 0 and 1.")
+    # A teacher's f holds logits, which such a fit does not estimate.
+    return replace(dataset, classes=(), truth=None, notes=tuple(notes))
 
 
 def dataset_of(config: Config, code: Code) -> Dataset:
     """The rows that a config reads or draws."""
+    labels = labels_of(config)
     if config.data.file == ARRAYS:
         if "data.file" not in code.objects:
             raise InputError(
                 "this config's rows were arrays; give them again, as fl.run(config, data=(x, y))"
             )
-        return code.objects["data.file"]
-    dataset = source_of(config.data, code).load(config.streams)
+        given = code.objects["data.file"]
+        return _for_the_likelihood(as_classes(given, labels) if labels else given, config)
+    dataset = source_of(replace(config.data, labels=labels), code).load(config.streams)
+    if labels and not dataset.classes:
+        dataset = as_classes(dataset, labels)  # A teacher of the user's own has drawn them as numbers.
+    dataset = _for_the_likelihood(dataset, config)
     drawn = {"data": asdict(config.data)} if "data" in dataset.source else {}
     return replace(dataset, notes=tuple(map(in_flags, dataset.notes)), source=dataset.source | drawn)
 
 
 def true_kernel_of(config: Config, code: Code) -> Kernel | None:
+    if config.data.teacher in INDEX_TEACHERS:
+        return None  # Its link may be code, which is not needed here.
     source = source_of(config.data, code)
     return source.true_kernel(config.streams) if isinstance(source, Teacher) else None
 
@@ -100,6 +157,9 @@ def downstream_of(config: Config, dataset: Dataset, code: Code) -> Downstream:
 def _arrays(given: tuple | list) -> Dataset:
     if len(given) not in (2, 4):
         raise InputError(f"the data are {len(given)} arrays; give (x, y) or (x, y, x_test, y_test)")
+    if is_text(given[1]):
+        blank = [np.zeros(len(each)) if place % 2 else each for place, each in enumerate(given)]
+        return with_text_labels(_arrays(blank), given[1], given[3] if given[2:] else ())
     (x, y), names = as_pairs(*given[:2]), column_names(given[0])
     x_test, y_test = as_pairs(by_name(given[2], names), given[3], "the test") if given[2:] else (x[:0], y[:0])
     if (x_test.shape[1], y_test.shape[1]) != (x.shape[1], y.shape[1]):
@@ -119,15 +179,23 @@ def data_settings(source: Any) -> tuple[Settings, dict[str, Any]]:
     if isinstance(source, tuple | list):
         return {"data.file": ARRAYS, "data.standardize": False}, {"data.file": _arrays(source)}
     if isinstance(source, TableOptions):
-        return {f"data.{entry.name}": getattr(source, entry.name) for entry in fields(TableOptions)}, {}
+        return {f"data.{entry.name}": getattr(source, entry.name) for entry in fields(TableOptions)} | {
+            "data.labels": getattr(source, "labels", None)
+        }, {}
     if callable(source):
         source = data.GPTeacher(source) if _takes_two_points(source) else data.FunctionTeacher(source)
     if not isinstance(source, Teacher):
         raise InputError(f"the data are a {type(source).__name__}; give (x, y), a teacher or a TableFile")
-    values = source.options()
-    name = "torus" if type(source) is data.TorusTeacher else values.get("kernel")
-    if type(source) in (data.GPTeacher, data.TorusTeacher) and isinstance(name, str):
-        names = (entry.name for entry in fields(TeacherOptions) if entry.name in values)
+    # An option that is unset as a flag stays so, unless the teacher was given it.
+    unset = {*UNLESS_GIVEN, "link", "indices"} - (
+        source.given().keys() if isinstance(source, UniformTeacher) else set()
+    )
+    values = {name: value for name, value in source.options().items() if name not in unset}
+    named = {cls: name for name, cls in _named_teachers().items()} | {data.GPTeacher: values.get("kernel")}
+    if isinstance(name := named.get(type(source)), str) and isinstance(values.get("link", ""), str):
+        names = (
+            each for each in (*(entry.name for entry in fields(TeacherOptions)), "labels") if each in values
+        )
         return {f"data.{each}": values[each] for each in names} | {"data.teacher": name}, {}
-    shared = {f"data.{name}": values[name] for name in SHARED if name in values}
+    shared = {f"data.{name}": values[name] for name in (*SHARED, *UNLESS_GIVEN) if name in values}
     return shared | {"data.teacher": label(values.get("function", source))}, {"data.teacher": source}

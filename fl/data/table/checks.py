@@ -38,6 +38,7 @@ def suspicions(train: Values, test: Values, names: Sequence[str]) -> list[str]:
     """Notes on the rows, whose columns are the inputs and then the targets."""
     notes = []
     for name, values in zip(names, np.vstack([train, test]).T, strict=True):
+        values = values[~np.isnan(values)]
         for code in np.intersect1d([values.min(), values.max()], MISSING_CODES):
             rest = values[values != code]
             if len(rest) and np.abs(rest - code).min() > np.ptp(rest):
@@ -45,7 +46,8 @@ def suspicions(train: Values, test: Values, names: Sequence[str]) -> list[str]:
                     f"{shown(name)} is {code:g} in {counted(len(values) - len(rest), 'row')}, far from its "
                     f"other values; if that means missing, say `data.missing` {code:g}."
                 )
-    if constant := [name for name, values in zip(names, train.T, strict=True) if np.ptp(values) == 0]:
+    spreads = np.nanmax(train, axis=0) - np.nanmin(train, axis=0)
+    if constant := [name for name, spread in zip(names, spreads, strict=True) if spread == 0]:
         notes.append(f"Constant over the training rows: {listed(constant)}.")
     lone = [name for name, v in zip(names, train.T, strict=True) if "=" in name and v.sum() == v.max() == 1]
     if lone:

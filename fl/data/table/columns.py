@@ -25,7 +25,7 @@ class Column:
     """All that is needed to encode the same column of another file."""
 
     name: str
-    kind: Literal["number", "date", "category"] = "number"
+    kind: Literal["number", "date", "category", "class"] = "number"
     date_format: str | None = None
     levels: tuple[str, ...] = ()
 
@@ -86,6 +86,8 @@ class Reader:
         """A category that the column does not know is missing too."""
         if column.kind == "category":
             return self._indicators(place, column)
+        if column.kind == "class":
+            return self._places(place, column)
         form = self.date_format(place, column.date_format) if column.kind == "date" else None
         values = np.full((len(self.table), 1), np.nan)
         for row, cell in self.present(place).items():
@@ -134,6 +136,19 @@ class Reader:
             remedies.insert(0, "read the line as names with `data.header='names'`")
         fault = "is not a number" if self.number(cell) is None else "is too large"
         return InputError(f"{where} {fault}; mend it, {', '.join(remedies[:-1])}, or {remedies[-1]}")
+
+    def labels(self, place: int) -> dict[int, str]:
+        """The class of each row that has one. Among words, "none" is a class."""
+        markers = cells.NO_NUMBER if self.kind(place) == "number" else cells.MISSING
+        return {row: label(cell) for row, cell in self.present(place, markers).items()}
+
+    def _places(self, place: int, column: Column) -> Float[np.ndarray, "rows 1"]:
+        """Each row's place among the column's classes, or −1 if it has another."""
+        places = {level: index for index, level in enumerate(column.levels)}
+        values = np.full((len(self.table), 1), np.nan)
+        for row, name in self.labels(place).items():
+            values[row] = places.get(name, -1)
+        return values
 
     def _indicators(self, place: int, column: Column) -> Float[np.ndarray, "rows features"]:
         what = f"the {len(column.levels)} categories of {shown(column.name)}"

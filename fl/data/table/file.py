@@ -3,6 +3,9 @@
 from dataclasses import field
 
 from fl.data.dataset import Dataset
+from fl.data.idx import is_idx
+from fl.data.labels import Labels
+from fl.data.table.images import load_images
 from fl.data.table.load import load_rows
 from fl.data.table.options import TableOptions
 from fl.options import section
@@ -11,7 +14,7 @@ from fl.seeds import Streams
 
 @section
 class TableFile(TableOptions):
-    """A table to fit: delimited text, xlsx, Parquet or NPZ. Its columns are encoded and standardised.
+    """A table to fit: delimited text, xlsx, Parquet, NPZ or IDX. Its columns are encoded and standardised.
 
     Parameters
     ----------
@@ -21,6 +24,10 @@ class TableFile(TableOptions):
         The columns to predict, to predict from, and to leave out. The target is the last unless named.
     test_file
         A table of test rows. Without one, a seeded tenth of the file is held out.
+    labels
+        `bernoulli` or `categorical` classifies a target of numbers. A target of text is always classified.
+    errors
+        The column of known noise sds for each target.
 
     Every other option of the manual's page on tables is a keyword too.
 
@@ -31,7 +38,9 @@ class TableFile(TableOptions):
     """
 
     file: str = field(kw_only=False)
+    labels: Labels | None = None
 
     def load(self, seed: int | Streams = 0) -> Dataset:
         """The training and test rows. The seed decides which are held out."""
-        return load_rows(self, Streams.of(seed)("split"))
+        load = load_images if is_idx(self.file) else load_rows
+        return load(self, Streams.of(seed)("split"), self.labels)

@@ -5,9 +5,11 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 from fl.data.dataset import Dataset
+from fl.data.idx import is_idx
 from fl.data.table.columns import Column
 from fl.data.table.encoding import Encoded, encode_like
 from fl.data.table.files import read_bytes, read_table, refuse_idle_options
+from fl.data.table.images import read_new_images
 from fl.data.table.options import ReadingOptions
 
 HOUSE_STYLE = ("decimal", "date_format", "missing")
@@ -17,6 +19,8 @@ HOUSE_STYLE = ("decimal", "date_format", "missing")
 def read_new_rows(path: str, dataset: Dataset, trained: ReadingOptions, given: ReadingOptions) -> Encoded:
     """`given` overrides the options that the training file was read with."""
     refuse_idle_options([path], given)
+    if is_idx(path):
+        return read_new_images(path, dataset)
     source = dataset.source
     same_file = "sha256" in source and has_hash(path, source["sha256"]["file"])
     inherited = {

@@ -21,12 +21,16 @@ def read_new_tasks(options: TableOptions, targets: tuple[str, ...], dataset: Dat
     """The data set with these targets in place of its own, without the rows that lack one."""
     source = dataset.source
     assert options.file is not None
+    if dataset.image:
+        raise InputError(f"{ARGUMENT} names a table's columns, and these are images; leave it out")
     table = _unchanged(read_table(options.file, options), source["sha256"]["file"])
     inputs = [Column.from_json(entry) for entry in source["columns"]]
-    used = [*inputs, *map(Column, dataset.targets)]
+    # A run of an earlier release has neither entry. Its targets are numbers, and its rows lack nothing.
+    others = [*map(Column.from_json, source.get("other_columns", ()))] or [*map(Column, dataset.targets)]
+    used, train = [*inputs, *others], source.get("train_rows")
     wanted = places(table, targets, ARGUMENT)
     for name in map(table.name, wanted):
-        if name in dataset.targets:
+        if name in (column.name for column in others):
             raise InputError(
                 f"{ARGUMENT} {shown(name)} is not new, as the run is fitted to it; see `data.target`"
             )
@@ -37,7 +41,8 @@ def read_new_tasks(options: TableOptions, targets: tuple[str, ...], dataset: Dat
     reader = Reader(table, options, wanted)
     columns = {place: describe_target(reader, place, ARGUMENT) for place in wanted}
     width, held = source["width_without_header"], source["test_rows"]
-    train = np.flatnonzero(encode_like(table, options, used, width).complete)
+    if train is None:
+        train = np.flatnonzero(encode_like(table, options, used, width).complete)
     values = encode(reader, columns).values
     if options.test_file is None:
         y, y_test = values[np.setdiff1d(train, held)], values[held]
@@ -58,6 +63,10 @@ def read_new_tasks(options: TableOptions, targets: tuple[str, ...], dataset: Dat
         y_test=units.to_model(y_test[unseen]),
         y_units=units,
         targets=tuple(column.name for column in columns.values()),
+        classes=(),
+        errors_train=None,
+        errors_test=None,
+        probe_rows=None,
     )
 
 

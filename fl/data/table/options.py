@@ -1,7 +1,7 @@
 """Data read from a user's table."""
 
 from dataclasses import fields
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
@@ -49,7 +49,8 @@ class SplitOptions:
 @section
 class ColumnOptions:
     file: str | None = None
-    """A table to fit, instead of a teacher: delimited text, xlsx, Parquet or NPZ; or sklearn:diabetes."""
+    """A table to fit, instead of a teacher: delimited text, xlsx, Parquet or NPZ; IDX images; or a name such
+    as sklearn:diabetes."""
     test_file: str | None = None
     """A table of test rows. Without one, a seeded tenth of the file is held out."""
     target: tuple[str, ...] = ()
@@ -60,12 +61,26 @@ class ColumnOptions:
     """Columns that are neither inputs nor targets."""
     categorical: tuple[str, ...] = ()
     """Inputs to read as categories, whatever they look like."""
+    errors: tuple[str, ...] | None = None
+    """The column of known noise sds for each target, or one for them all."""
+    classes: tuple[str, ...] | None = None
+    """Classify the target, and keep only the rows of these classes."""
+    max_train: Count | None = None
+    """Keep a seeded subset of this many training rows, with each class in proportion."""
+    max_test: Count | None = None
+    """The same for the test rows."""
     standardize: bool = True
     """Give the table's columns mean 0 and sd 1 over the training rows."""
 
 
 @section
 class TableOptions(ReadingOptions, SplitOptions, ColumnOptions):
+    @pydantic.field_validator("errors", "classes", mode="before")
+    @classmethod
+    def _as_names(cls, names: Any) -> Any:
+        """A class may be given as a number, and an empty list is an option left out."""
+        return tuple(map(str, names)) or None if isinstance(names, list | tuple) else names
+
     @pydantic.model_validator(mode="after")
     def _table_options_take_effect(self) -> Self:
         self.check()

@@ -4,23 +4,35 @@ import re
 import shlex
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
+from fl.data.labels import in_order
 from fl.data.table import cells
-from fl.data.table.cells import label
+from fl.data.table.cells import Cell, label
 from fl.data.table.columns import Column, Reader
 from fl.data.table.grid import Table
 from fl.data.table.options import TableOptions
-from fl.data.table.wording import listed, shown
+from fl.data.table.wording import counted, listed, shown
 from fl.errors import InputError
 
 MAX_LEVELS = 30
+MOST_STRAYS, FEW_CLASSES = 2, 5
 ROW_LABELS = re.compile(r"(id|index|no\.?|#|row|row[ ._]?names?|.*[ _.]id)", re.IGNORECASE)
 PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)?")
 NUMBERED_TARGET = re.compile(r"(y|target|output)[ _]?\d+", re.IGNORECASE)
 
 Columns = dict[int, Column]
 """By their place in the table."""
+
+
+class Roles(NamedTuple):
+    reader: Reader
+    inputs: Columns
+    targets: Columns
+    errors: Columns
+    notes: list[str]
+    """On the columns that were left out."""
 
 
 def places(table: Table, names: Sequence[str], flag: str) -> list[int]:
@@ -34,12 +46,13 @@ def places(table: Table, names: Sequence[str], flag: str) -> list[int]:
     return found
 
 
-def choose(table: Table, options: TableOptions) -> tuple[Reader, Columns, Columns, list[str]]:
-    """A reader of the table, its inputs, its targets, and notes on the columns left out."""
+def choose(table: Table, options: TableOptions, classify: bool = False) -> Roles:
+    """A single target of text is read as classes, and so is one of numbers if asked to `classify`."""
+    errors = places(table, options.errors or (), "`data.errors`")
     ignored = places(table, options.ignore, "`data.ignore`")
-    last = [place for place in table.present if place not in ignored][-1:]
+    last = [place for place in table.present if place not in ignored + errors][-1:]
     if len(table.arrays) > 1:
-        last = [*table.arrays.values()][-1]
+        last = next((own for own in reversed([*table.arrays.values()]) if not set(own) & set(errors)), [])
     targets = places(table, options.target, "`data.target`") or last
     named = places(table, options.inputs, "`data.inputs`")
     forced = places(table, options.categorical, "`data.categorical`")
@@ -51,11 +64,16 @@ def choose(table: Table, options: TableOptions) -> tuple[Reader, Columns, Column
         )
     if not targets or set(ignored) & set(targets):
         raise InputError("`data.ignore` names the target; take it out, or name another `data.target`")
-    candidates = named or [place for place in table.present if place not in targets + groups + ignored]
+    _check_errors(table, errors, targets, named)
+    others = targets + groups + ignored + errors
+    candidates = named or [place for place in table.present if place not in others]
     if stray := set(forced) - set(candidates):
         raise InputError(f"`data.categorical` names {shown(table.name(min(stray)))}, which is not an input")
-    reader = Reader(table, options, [place for place in candidates + targets if place not in forced])
-    outputs = {place: describe_target(reader, place) for place in targets}
+    reader = Reader(table, options, [place for place in candidates + targets + errors if place not in forced])
+    if len(targets) == 1 and _holds_classes(reader, targets[0], classify):
+        outputs = {targets[0]: _describe_classes(reader, targets[0], options)}
+    else:
+        outputs = {place: describe_target(reader, place) for place in targets}
     inputs, notes = {}, []
     for place in candidates:
         reason = None if named or place in forced else _reason_to_leave_out(reader, place, targets)
@@ -69,9 +87,22 @@ def choose(table: Table, options: TableOptions) -> tuple[Reader, Columns, Column
             f"{table.path} has no input beside the target {shown(table.name(targets[0]))}; "
             + " ".join(["name one with `data.inputs`, or see `data.separator`.", *notes])
         )
-    for place in (*inputs, *outputs):
+    for place in (*inputs, *outputs, *errors):
         table.find(table.name(place), "its name")
-    return reader, inputs, outputs, notes
+    return Roles(reader, inputs, outputs, {place: Column(table.name(place)) for place in errors}, notes)
+
+
+def _check_errors(table: Table, errors: list[int], targets: list[int], inputs: list[int]) -> None:
+    if both := set(errors) & {*targets, *inputs}:
+        role = "a target" if min(both) in targets else "an input"
+        raise InputError(
+            f"`data.errors` names {shown(table.name(min(both)))}, which is also {role}; give it one role"
+        )
+    if len(errors) not in (0, 1, len(targets)):
+        raise InputError(
+            f"`data.errors` names {len(errors)} columns for {counted(len(targets), 'target')}; name one for "
+            "each of `data.target`, in the same order, or one for them all"
+        )
 
 
 def describe(reader: Reader, place: int, categorical: bool = False) -> Column:
@@ -96,6 +127,11 @@ def describe(reader: Reader, place: int, categorical: bool = False) -> Column:
             f"{table.path}: the column {shown(name)} has {len(levels)} different texts in {len(table)} rows; "
             f"leave it out of `data.inputs`, or give each a column of its own with {as_categories}"
         )
+    _refuse_misspellings(table, place, present, as_categories)
+    return Column(name, "category", levels=levels)
+
+
+def _refuse_misspellings(table: Table, place: int, present: Mapping[int, Cell], remedy: str) -> None:
     spellings: dict[str, str] = {}
     counts = Counter(present.values())
     for row, cell in sorted(present.items(), key=lambda entry: -counts[entry[1]]):
@@ -103,9 +139,40 @@ def describe(reader: Reader, place: int, categorical: bool = False) -> Column:
         if (first := spellings.setdefault(visible.casefold().rstrip("."), label(cell))) != label(cell):
             raise InputError(
                 f"{table.at(row, place)} looks like another spelling of {shown(first)}; "
-                f"mend it, or keep the two apart with {as_categories}"
+                f"mend it, or keep the two apart with {remedy}"
             )
-    return Column(name, "category", levels=levels)
+
+
+def _holds_classes(reader: Reader, place: int, asked: bool) -> bool:
+    """Numbers with a stray word among them are not classes, even if classes are asked for."""
+    if (kind := reader.kind(place)) != "number":
+        return kind == "text"
+    values = list(reader.present(place).values())
+    words = sum(not cells.is_number(cell) for cell in values)
+    if asked:
+        return not 0 < words <= MOST_STRAYS
+    # The likes of 1st and 2nd, or <=50K and >50K, only resemble numbers.
+    return words == len(values) and len(set(values)) <= min(FEW_CLASSES, len(values) / 4)
+
+
+def _describe_classes(reader: Reader, place: int, options: TableOptions) -> Column:
+    table, present = reader.table, reader.labels(place)
+    name, levels = table.name(place), in_order(present.values())
+    if options.classes:
+        return Column(name, "class", levels=levels)
+    fractions = len(levels) > MAX_LEVELS and any((reader.number(level) or 0) % 1 for level in levels)
+    if fractions or len(levels) == len(present) > 1 or seem_identifiers(present.values()):
+        found = (
+            f"{table.path}: the target {shown(name)} has {len(levels)} different values in {len(present)} "
+            f"rows, such as {shown(present[max(present)])}, which is too many for classes"
+        )
+        if reader.kind(place) == "number":
+            raise InputError(f"{found}; use a likelihood for regression, or name another `data.target`")
+        raise InputError(
+            f"{found}: they look like identifiers, and are not numbers; {_numeric(reader, '`data.target`')}"
+        )
+    _refuse_misspellings(table, place, present, "a list of all the classes in `data.classes`")
+    return Column(name, "class", levels=levels)
 
 
 def describe_target(reader: Reader, place: int, flag: str = "`data.target`") -> Column:
@@ -114,12 +181,21 @@ def describe_target(reader: Reader, place: int, flag: str = "`data.target`") -> 
     if not values:
         raise InputError(f"{table.path} has no usable rows: the target {name} is empty; see {flag}")
     if reader.kind(place) != "number" and not all(map(cells.is_number, values)):
-        numeric = listed(table.name(i) for i in table.present if reader.kind(i) == "number")
+        alone = "name it alone to classify it, or " * (
+            flag == "`data.target`" and reader.kind(place) == "text"
+        )
         raise InputError(
             f"{table.path}: the target {name} holds the likes of {shown(values[-1])}, not numbers; "
-            + (f"give {flag} one of {numeric}" if numeric else "no column has any, so see `data.separator`")
+            + alone
+            + _numeric(reader, flag)
         )
     return Column(table.name(place))
+
+
+def _numeric(reader: Reader, flag: str) -> str:
+    """The remedy for a target that holds no numbers."""
+    names = listed(reader.table.name(i) for i in reader.table.present if reader.kind(i) == "number")
+    return f"give {flag} one of {names}" if names else "no column has any, so see `data.separator`"
 
 
 def _is_like_target(table: Table, place: int, targets: list[int]) -> bool:
@@ -153,5 +229,8 @@ def _doubts(reader: Reader, place: int, targets: list[int]) -> Iterator[str]:
 
 
 def _are_identifiers(reader: Reader, place: int) -> bool:
-    values = reader.present(place).values()
+    return seem_identifiers(reader.present(place).values())
+
+
+def seem_identifiers(values: Collection[Hashable]) -> bool:
     return len(set(values)) == len(values) > 3 or len(set(values)) > max(len(values) / 2, 10)
