@@ -1,6 +1,7 @@
 """Rows that were given as arrays, with their targets read as classes."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,18 +13,17 @@ from fl.data.table.roles import seem_identifiers
 from fl.errors import InputError
 
 
-def is_text(y: object) -> bool:
+def is_text(y: Any) -> bool:
     """Whether these are labels, and not numbers with a stray word among them."""
-    values = np.asarray(y)
-    if values.dtype.kind not in "UO" or not values.size or values.size != len(values):
+    values = np.asarray(y, object)
+    if not values.ndim or values.size != len(values):
         return False
-    cells = [*map(tidy, values.ravel().tolist())]
-    return 2 * sum(isinstance(cell, str) and not is_number(cell) for cell in cells) > len(cells)
+    return 2 * sum(isinstance(each, str) and not is_number(each) for each in values.ravel()) > values.size
 
 
-def with_text_labels(dataset: Dataset, train: object, test: object, labels: Labels | None = None) -> Dataset:
+def with_text_labels(dataset: Dataset, train: Any, test: Any, labels: Labels | None = None) -> Dataset:
     """The data set with the classes that these two lists name."""
-    texts = [[label(tidy(value)) for value in np.ravel(each).tolist()] for each in (train, test)]
+    texts = [[label(tidy(value)) for value in np.asarray(each, object).ravel()] for each in (train, test)]
     if "" in (everything := texts[0] + texts[1]):
         raise InputError("some of the labels are missing; drop those rows")
     if seem_identifiers(texts[0]):

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+import fl
 from fl.config import Config, DataConfig
 from fl.data import TableFile
 from fl.data.table.new_tasks import read_new_tasks
+from fl.data.table.targets import Observations
 from fl.errors import InputError
 from fl.runs.stored import read_dataset, write_dataset
 
@@ -25,6 +27,21 @@ def test_a_new_task_lines_up_with_rows_that_have_gaps(write):
     source = TableFile(write(GAPS), target=("a", "b"), ignore=("c",), standardize=False)
     new = read_new_tasks(source, ("c",), source.load())
     assert len(new.x_train) == 5 and np.array_equal(new.y_train, new.x_train**2)
+
+
+def test_a_run_that_dropped_the_rows_with_gaps_resumes_without_them(write, store, monkeypatch):
+    """Earlier releases kept only whole rows."""
+    monkeypatch.setattr("fl.plots.run_figures", lambda *_: {})
+    text = GAPS + "9,1,100,81\n10,7,300,100\n"
+    model = {"kind": "gp", "learn": ()}
+    config = {"data": {"file": write(text), "target": ("a", "b"), "ignore": ("c",)}, "model": model}
+    with monkeypatch.context() as earlier:
+        earlier.setattr(Observations, "usable", lambda self, whole: self.rows.complete)
+        before = fl.run(config, store=store, progress=False)
+    new_task = {"downstream.target": "c", "downstream.shots": (1,)}
+    after = fl.run(new_task, resume=before.run_id, store=store, progress=False)
+    assert after.dataset.digest() == before.dataset.digest() and len(after.dataset.x_train) == 3
+    assert after.metrics["y/rmse"] == before.metrics["y/rmse"] and "transfer/1/y/log_lik" in after.metrics
 
 
 def test_a_target_without_training_values_is_refused(write, load):

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Int, Real
 
 from fl.data.dataset import MAX_PROBES, Dataset, Units
-from fl.data.idx import located, read_idx
+from fl.data.idx import is_idx, located, read_idx
 from fl.data.labels import Labels
 from fl.data.table.classes import classified, wanted
 from fl.data.table.columns import Column
@@ -43,7 +43,7 @@ def load_images(options: TableOptions, split: np.random.SeedSequence, labels: La
         if name not in READ:
             raise InputError(f"`data.{name}` does nothing with the images of an IDX file; leave it out")
     train = test = _labelled_images(located(options.file))
-    if (other := _test_file(options, train.file)) is not None:
+    if (other := file_of_test_rows(options)) is not None:
         test = _labelled_images(other)
         _require_shape(test.pixels, train.pixels.shape[1:], other)
     values = np.union1d(train.labels, test.labels)
@@ -100,11 +100,13 @@ def read_new_images(path: str, dataset: Dataset) -> Encoded:
     return Encoded(table, {0: Column("image")}, {0: _flat(pixels, file, "use a smaller file")}, [])
 
 
-def _test_file(options: TableOptions, train: Path) -> Path | None:
-    """Unless a split is asked for, the test images beside the training ones, as MNIST names them."""
+def file_of_test_rows(options: TableOptions) -> Path | None:
+    """The one given; or else, unless a split is asked for, the test images beside MNIST's training ones."""
     if options.test_file is not None:
         return Path(options.test_file).expanduser()
-    if "train" not in train.name or any(getattr(options, n) != getattr(TableOptions, n) for n in SPLITS):
+    if options.file is None or any(getattr(options, n) != getattr(TableOptions, n) for n in SPLITS):
+        return None
+    if not is_idx(options.file) or "train" not in (train := located(options.file)).name:
         return None
     return _beside(train, *(train.name.replace("train", word) for word in ("t10k", "test")))
 

@@ -65,7 +65,13 @@ def load_rows(options: TableOptions, split: np.random.SeedSequence, labels: Labe
     ]
     dataset = replace(
         dataset,
-        notes=(*notes, *_summary(roles), sizes, *kept, *suspicions(*rows, dataset.inputs + dataset.targets)),
+        notes=(
+            *notes,
+            *_summary(roles),
+            sizes,
+            *kept,
+            *suspicions(rows[0], rows[1], dataset.inputs + dataset.targets),
+        ),
         source={
             "sha256": {"file": table.sha256, "test_file": None if test is train else test.rows.table.sha256},
             "columns": [column.to_json() for column in roles.inputs.values()],
