@@ -14,6 +14,8 @@ MethodName = Literal[
     "smc",
     "map",
     "ensemble",
+    "adam",
+    "sgd",
     "vi",
     "laplace",
     "empirical-bayes",

@@ -24,6 +24,8 @@ CLASSES = [
     "SMC",
     "MAP",
     "Ensemble",
+    "Adam",
+    "SGD",
     "VI",
     "Laplace",
     "EmpiricalBayes",

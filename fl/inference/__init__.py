@@ -28,15 +28,19 @@ if TYPE_CHECKING:
     from fl.inference.search.kernel_search import KernelSearch
     from fl.inference.sgmcmc.sghmc import SGHMC
     from fl.inference.sgmcmc.sgld import SGLD
+    from fl.inference.training.methods import SGD, Adam
+    from fl.inference.training.trainer import Trainer
 
 __all__ = [
     "HMC",
     "MAP",
     "NUTS",
+    "SGD",
     "SGHMC",
     "SGLD",
     "SMC",
     "VI",
+    "Adam",
     "Callback",
     "Chunk",
     "Draw",
@@ -55,6 +59,7 @@ __all__ = [
     "Problem",
     "Progress",
     "Sampler",
+    "Trainer",
     "advance_chains",
     "checked",
     "fit",
@@ -70,6 +75,7 @@ __getattr__ = lazy_names(
     | {
         "Sampler": "fl.inference.mcmc.sampler",
         "Optimiser": "fl.inference.optimise.optimiser",
+        "Trainer": "fl.inference.training.trainer",
         "Objective": "fl.inference.optimise.objective",
     },
 )

@@ -19,6 +19,8 @@ HOMES = {
     "smc": ("SMC", "fl.inference.collapsed.smc"),
     "map": ("MAP", "fl.inference.optimise.map"),
     "ensemble": ("Ensemble", "fl.inference.optimise.ensemble"),
+    "adam": ("Adam", "fl.inference.training.methods"),
+    "sgd": ("SGD", "fl.inference.training.methods"),
     "vi": ("VI", "fl.inference.optimise.vi"),
     "laplace": ("Laplace", "fl.inference.optimise.laplace"),
     "empirical-bayes": ("EmpiricalBayes", "fl.inference.optimise.empirical_bayes"),

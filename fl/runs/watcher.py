@@ -7,8 +7,11 @@ from typing import Self
 import numpy as np
 from mlflow.exceptions import MlflowException
 
+from fl.data.dataset import Dataset
 from fl.inference import Chunk, Progress
 from fl.inference.mcmc.sampler import MONITOR, THETA
+from fl.inference.training import PATH
+from fl.metrics.path import teacher_curves
 from fl.runs import checkpoints
 from fl.runs.checkpoints import Cost
 from fl.runs.signals import Signals
@@ -24,8 +27,16 @@ TRACE = "trace/"
 class Watcher:
     """A callback of `fit`. Leaving its `with` block saves the last chunk, however the block ends."""
 
-    def __init__(self, tracker: Tracker, signals: Signals, cost: Cost, curve_points: int) -> None:
+    def __init__(
+        self,
+        tracker: Tracker,
+        signals: Signals,
+        cost: Cost,
+        curve_points: int,
+        dataset: Dataset | None = None,
+    ) -> None:
         self.tracker, self.signals, self.cost, self.curve_points = tracker, signals, cost, curve_points
+        self.dataset = dataset
         self._unsaved: Progress | None = None
         self._points: list[tuple[str, float, int]] = []
         self._last_save_seconds = 0.0
@@ -43,7 +54,7 @@ class Watcher:
         with self.signals.held():
             self._count_time()
             self._unsaved = chunk.progress
-            self._points += _points(chunk, self.curve_points)
+            self._points += _points(chunk, self.curve_points) + _path_points(chunk, self.dataset)
             if chunk.reviewed or time.monotonic() > self._due:
                 self._save()
             self._since = _clocks()  # Saving is no part of a method's cost.
@@ -74,9 +85,24 @@ def _points(chunk: Chunk, count: int) -> list[tuple[str, float, int]]:
         return [
             (TRACE + name.removeprefix(MONITOR), mean, step)
             for name, values in chunk.records.items()
-            if values.shape[1:] == (chunk.steps,) and not name.startswith(THETA)
+            if values.shape[1:] == (chunk.steps,) and not name.startswith((THETA, PATH))
             for mean, step in zip(values[:, kept].mean(0), steps[kept], strict=True)
         ]
+
+
+def _path_points(chunk: Chunk, dataset: Dataset | None) -> list[tuple[str, float, int]]:
+    """A trained network is measured at a few dozen steps of its own, and all of them are logged."""
+    if PATH + "step" not in chunk.records:
+        return []
+    curves = {name: values[0] for name, values in chunk.records.items() if name.startswith(PATH)}
+    curves |= teacher_curves(curves, dataset) if dataset else {}
+    steps = curves.pop(PATH + "step")
+    return [
+        (TRACE + name.removeprefix(PATH), value, step)
+        for name, values in curves.items()
+        if values.ndim == 1
+        for value, step in zip(values, steps, strict=True)
+    ]
 
 
 def _clocks() -> np.ndarray:

@@ -14,6 +14,11 @@ MOMENTS = optax.scale_by_adam(b2=0.99)
 WARM_SHARE = 0.02
 
 
+def warm_cosine(share: Array) -> Array:
+    """The step size over its peak, when this share of the steps has been taken."""
+    return jnp.minimum(share / WARM_SHARE, jnp.cos(jnp.pi / 2 * share) ** 2)
+
+
 class Descent(NamedTuple):
     moments: optax.ScaleByAdamState
     previous: Vector
@@ -38,7 +43,7 @@ class Adam:
         vector, restore = self.objective.flatten(point)
         at = self.objective.evaluate(problem, point, key)
         share = (descent.gradients + 0.5) / steps
-        rate = peak * jnp.minimum(share / WARM_SHARE, jnp.cos(jnp.pi / 2 * share) ** 2)
+        rate = peak * warm_cosine(share)
         ascent, moments = MOMENTS.update(at.gradient, descent.moments)
         halfway = jnp.where(share <= 0.5, vector, descent.halfway)
         moved = vector - rate * ascent, Descent(moments, vector, halfway, at.barrier, descent.gradients + 1)
