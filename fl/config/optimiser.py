@@ -12,7 +12,7 @@ class OptimiserOptions:
     steps: Count | None = None
     """Gradients per start or member of an optimiser. L-BFGS stops sooner if it converges."""
     learning_rate: Positive | None = None
-    """Peak step size of `adam`, `sgd`, `sgld` and `sghmc`, and of the Adam inside `vi` and minibatch `map`."""
+    """Peak step size of `adam`, `sgd`, `sgld` and `sghmc`, or of the Adam in `vi` and minibatch `map`."""
     batch_size: Count | None = None
     """Rows in a minibatch. Unset, `adam`, `sgd`, `sgld` and `sghmc` take 128, `kernel-flow` 256, and
     the others all."""
@@ -28,8 +28,8 @@ class OptimiserOptions:
     momentum: Annotated[float, Field(ge=0, lt=1)] | None = None
     """The momentum of `sgd`, or β₁ of `adam`; 0.9 unless given."""
     weight_decay: NonNegative | None = None
-    """The weight of the log prior in the loss of `adam` and `sgd`. 1, the default, aims at the posterior mode,
-    and 0 is no decay."""
+    """The weight of the log prior in the loss of `adam` and `sgd`. 1, the default, aims at the posterior
+    mode, and 0 is no decay."""
     rate_schedule: Literal["cosine", "constant"] | None = None
     """How the learning rate of `adam` and `sgd` changes; cosine unless given."""
     validation: Annotated[float, Field(ge=0, lt=1)] | None = None

@@ -8,7 +8,6 @@ import optax
 
 from fl.inference.training.rate import stable_rate
 from fl.inference.training.trainer import Trainer
-from fl.options import Count
 
 ADAM_RATE = 0.03
 
@@ -24,7 +23,7 @@ class Adam(Trainer):
     >>> posterior = fl.fit(fl.models.BNN(width=16), x, np.sin(2 * x), fl.inference.Adam())
     >>> steps, drift = posterior.curves["path/step"], posterior.curves["path/layer_0/drift"]
     >>> steps[[0, -1]].tolist(), float(drift[0])
-    ([0, 5000], 0.0)
+    ([0, 20000], 0.0)
     """
 
     name = "adam"
@@ -44,16 +43,13 @@ class SGD(Trainer):
     """Train a network, or a deep ensemble, by SGD with momentum. It takes the options of `Trainer`.
 
     Unless it is given, the learning rate follows from the loss's curvature at the first weights, and is
-    reported as `optimiser/learning_rate`. It takes 20,000 steps unless told otherwise.
+    reported as `optimiser/learning_rate`.
 
     Examples
     --------
-    >>> descent = fl.inference.SGD(momentum=0, weight_decay=0, rate_schedule="constant")
-    >>> descent.steps
-    20000
+    >>> fl.inference.SGD(momentum=0, weight_decay=0, rate_schedule="constant")
+    SGD(rate_schedule='constant', momentum=0.0, weight_decay=0.0)
     """
-
-    steps: Count = 20_000
 
     name = "sgd"
 
@@ -62,7 +58,7 @@ class SGD(Trainer):
         return optax.trace(decay=momentum)
 
     def usual_rate(self) -> float:
-        """The least that any member calls for. With no rows and no decay the loss is flat, and any will do."""
+        """The least that any member calls for. With no rows and no decay the loss is flat, so any will do."""
         size, key = self.stepper.batch_size, jax.random.fold_in(self.key, 2**32 - 1)
         rates = [float(stable_rate(size, self.task, each.weights, key)) for each in self.each(self.start)]
         return min((rate for rate in rates if 0 < rate < np.inf), default=1.0)

@@ -15,12 +15,10 @@ from fl.inference.sgmcmc.step_rule import PROBES, survey
 from fl.inference.training.step import Task, loss
 from fl.inference.weight_space import Weights, minibatch
 
-SAFETY = 0.5
-
 
 @partial(jax.jit, static_argnums=0)
 def stable_rate(batch_size: int, task: Task, weights: Weights, key: PRNGKeyArray) -> Scalar:
-    """SAFETY/(λ + tr H/B(1 − β)), for a Hessian H with largest eigenvalue λ, batches of B and momentum β.
+    """1/(λ + tr H/B(1 − β)), for a Hessian H with largest eigenvalue λ, batches of B and momentum β.
 
     On a quadratic, full batches are stable below 2(1 + β)/λ, and minibatches' noise below 2B(1 − β)/tr H.
     """
@@ -39,6 +37,6 @@ def stable_rate(batch_size: int, task: Task, weights: Weights, key: PRNGKeyArray
     power_key, trace_key = jax.random.split(key)
     largest = survey(partial(gradient, task.weight_decay), position, power_key).curvature
     if batch_size >= len(task.training.x):
-        return SAFETY / largest
+        return 1 / largest
     trace = jnp.maximum(jax.lax.map(hutchinson, jax.random.split(trace_key, PROBES)).mean(), largest)
-    return SAFETY / (largest + trace / (batch_size * (1 - task.momentum)))
+    return 1 / (largest + trace / (batch_size * (1 - task.momentum)))

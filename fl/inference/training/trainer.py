@@ -65,7 +65,7 @@ class Trainer(Method):
     Adam(weight_decay=0.0, validation=0.2, members=5)
     """
 
-    steps: Count = 5000
+    steps: Count = 20_000
     learning_rate: Positive | None = None
     rate_schedule: Literal["cosine", "constant"] = "cosine"
     batch_size: Count = 128
@@ -238,8 +238,17 @@ class Trainer(Method):
         return {name: float(np.mean(values)) for name, values in found.items()}
 
     def _notes(self) -> list[str]:
-        idle = self.patience and not self.validation
-        return ["`method.patience` had no effect: early stopping needs `method.validation`."] if idle else []
+        notes = []
+        if not self.validation and any(
+            h.kind == "noise" for h in self.problem.model.learned_hypers().values()
+        ):
+            notes.append(
+                "The noise was fitted to the same rows as the weights, so it may be far too small. Stop early "
+                "with `method.validation`, or give `model.noise` and leave it out of `model.learn`."
+            )
+        if not self.validation and self.patience:
+            notes.append("`method.patience` had no effect: early stopping needs `method.validation`.")
+        return notes
 
 
 @jax.jit
