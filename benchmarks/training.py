@@ -50,7 +50,7 @@ def main(
     method: Literal["adam", "sgd"],
     /,
     weight_decay: float = 1.0,
-    validation: float = 0.0,
+    validation: float | None = None,
     seed: int = 1,
     factors: tuple[float, ...] = FACTORS,
 ) -> None:

@@ -33,6 +33,8 @@ QUICK = {
     ("gp", "smc"),
     ("bnn", "map"),
     ("deep-kernel", "ensemble"),
+    ("bnn", "adam"),
+    ("rff", "sgd"),
     ("bnn", "vi"),
     ("rff", "laplace"),
     ("gp", "empirical-bayes"),

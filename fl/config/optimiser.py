@@ -33,6 +33,7 @@ class OptimiserOptions:
     rate_schedule: Literal["cosine", "constant"] | None = None
     """How the learning rate of `adam` and `sgd` changes; cosine unless given."""
     validation: Annotated[float, Field(ge=0, lt=1)] | None = None
-    """The share of the training rows that `adam` and `sgd` hold out for early stopping; none unless given."""
+    """The share of the training rows that `adam` and `sgd` hold out for early stopping. Unset: 0.2 if the
+    noise is learned, and else none."""
     patience: Count | None = None
     """Early stopping waits so many steps for a better loss on the held-out rows; unset, a fifth of all."""

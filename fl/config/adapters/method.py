@@ -16,6 +16,18 @@ from fl.errors import InputError
 from fl.inference import Method, Problem, method_class
 from fl.inference.binding import HOMES, bound, exact_method, require_suitable
 
+TRAINING_FLAGS = ("momentum", "weight_decay", "rate_schedule", "validation", "patience")
+
+
+def _shown(method: Method) -> dict[str, Any]:
+    """The options that fill in the flags.
+
+    A user's method may have had an option such as `momentum` before there was a flag for it. Filling that in
+    would change the config of its stored runs, which could then not be resumed.
+    """
+    hidden = () if set(TRAINING_FLAGS) <= set(method.option_names()) else TRAINING_FLAGS
+    return {name: value for name, value in method.options().items() if name not in ("method", *hidden)}
+
 
 def _class_and_options(config: InferenceConfig, code: Code) -> tuple[type[Method], dict[str, Any]]:
     if is_reference(config.method):
@@ -46,7 +58,7 @@ def method_of(
     method = bound(method, problem, key_from(stream))
     if config.precision == "float32" and "precision" not in cls.option_names():
         config, vars(method)["float32_ignored"] = replace(config, precision=None), True
-    vars(method)["config"] = showing(config, {n: v for n, v in method.options().items() if n != "method"})
+    vars(method)["config"] = showing(config, _shown(method))
     return method
 
 
@@ -74,7 +86,7 @@ def method_settings(method: Method) -> tuple[Settings, dict[str, Any]]:
     """The flags that describe this method, and the object itself if they cannot."""
     if not isinstance(method, Method):
         raise InputError(f"{method!r} is not a method; give one such as fl.inference.HMC()")
-    shown = vars(showing(InferenceConfig(), method.options()))
+    shown = vars(showing(InferenceConfig(), _shown(method)))
     settings = {f"inference.{name}": shown[name] for name in method.option_names() if name in shown}
     if method.name in HOMES and type(method) is method_class(method.name):
         return settings | {"inference.method": method.name}, {}

@@ -11,6 +11,7 @@ from fl.inference.posterior import Draw
 from fl.inference.training.step import Task, loss
 from fl.inference.weight_space import Weights
 from fl.kernels.similarity import centred_alignment, frobenius, participation_ratio
+from fl.models import hidden
 
 POINTS_PER_DECADE, TARGET_ROWS = 6, 256
 
@@ -43,7 +44,7 @@ def _view(task: Task, weights: Weights) -> View:
     model = model.at(weights.theta)
 
     def grams(at: Array) -> list[Array]:
-        return [model.layer_gram(at, at, n) for n in range(model.depth())] or [model.gram(at, at)]
+        return hidden.layer_grams(model, at) or [model.gram(at, at)]
 
     losses = {"loss": loss(task.training, task.weight_decay, weights)}
     losses["training_loss"] = loss(task.training, 0.0, weights)

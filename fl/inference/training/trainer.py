@@ -25,6 +25,7 @@ from fl.models import Model, Offer
 from fl.options import Count, NonNegative, Positive
 
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
+USUAL_VALIDATION, FEWEST_ROWS = 0.2, 10
 FIRST_REVIEW = 1024
 """The run ends once every member has stopped, as seen after so many steps and whenever they have doubled."""
 
@@ -53,7 +54,7 @@ class Trainer(Method):
         The weight of the log prior in the loss. At 1 the minimum is the posterior mode, and 0 is no decay.
     validation
         The share of the training rows that is held out for early stopping. Each network then ends with the
-        weights that predicted those rows best.
+        weights that predicted those rows best. Unless given, it is 0.2 if the noise is learned, and else 0.
     patience
         A network stops once so many steps have not bettered those weights; a fifth of `steps` unless given.
     members
@@ -71,7 +72,7 @@ class Trainer(Method):
     batch_size: Count = 128
     momentum: BelowOne = 0.9
     weight_decay: NonNegative = 1.0
-    validation: BelowOne = 0.0
+    validation: BelowOne | None = None
     patience: Count | None = None
     members: Count = 1
 
@@ -91,13 +92,23 @@ class Trainer(Method):
 
     def derived(self) -> dict[str, Any]:
         require_noise(self.problem, self.name)
-        rows = len(self.problem.x)
-        if self.validation and not 0 < round(self.validation * rows) < rows:
+        rows, share = len(self.problem.x), self.validation
+        if share is None:
+            share = USUAL_VALIDATION if self.learns_noise and rows >= FEWEST_ROWS else 0.0
+        if share and not 0 < round(share * rows) < rows:
             raise InputError(
-                f"`method.validation` {self.validation:g} of {rows} rows leaves none to train on, or none "
+                f"`method.validation` {share:g} of {rows} rows leaves none to train on, or none "
                 "to hold out; change it, or add rows"
             )
-        return {"patience": self.patience or max(self.steps // 5, 1)} if self.validation else {}
+        return {
+            "validation": share,
+            "patience": self.patience or (max(self.steps // 5, 1) if share else None),
+        }
+
+    @property
+    def learns_noise(self) -> bool:
+        """Weights that overfit then shrink the noise, which weakens the prior and lets them overfit more."""
+        return any(hyper.kind == "noise" for hyper in self.problem.model.learned_hypers().values())
 
     def rows_at_once(self) -> int:
         return min(len(self.problem.x), self.batch_size)
@@ -110,7 +121,7 @@ class Trainer(Method):
     def held_out_rows(self) -> np.ndarray:
         """Whether each training row is held out. The members share one random split."""
         rows, rng = len(self.problem.x), np.random.default_rng(np.asarray(jax.random.key_data(self.key)))
-        return rng.permutation(rows) < round(self.validation * rows)
+        return rng.permutation(rows) < round((self.validation or 0) * rows)
 
     @cached_property
     def task(self) -> Task:
@@ -239,9 +250,7 @@ class Trainer(Method):
 
     def _notes(self) -> list[str]:
         notes = []
-        if not self.validation and any(
-            h.kind == "noise" for h in self.problem.model.learned_hypers().values()
-        ):
+        if not self.validation and self.learns_noise:
             notes.append(
                 "The noise was fitted to the same rows as the weights, so it may be far too small. Stop early "
                 "with `method.validation`, or give `model.noise` and leave it out of `model.learn`."
