@@ -3,7 +3,7 @@
     python benchmarks/gp_families.py periodic
     python benchmarks/gp_families.py nonstationary
 
-Each line is a geometric mean over teacher draws of a ratio of squared errors of f, with Student's 95% interval.
+Each line is a geometric mean over teacher draws of a ratio of squared errors of f, with its 95% interval.
 """
 
 from typing import Literal

@@ -38,10 +38,10 @@ def _layers(ax: Axes, curves: dict[str, np.ndarray], metric: str) -> None:
         ax.legend(frameon=False, fontsize=SMALL)
 
 
-def _grams(axes: np.ndarray, curves: dict[str, np.ndarray], order: np.ndarray) -> None:
+def _grams(axes: np.ndarray, curves: dict[str, np.ndarray], order: np.ndarray, best: float | None) -> None:
     """Each has a colour scale of its own, since weight decay changes a Gram's size so much."""
     steps = curves["step"]
-    for ax, wanted in zip(axes, (0, steps[-1] / 20, steps[-1]), strict=True):
+    for ax, wanted in zip(axes, (0, best or steps[-1] / 20, steps[-1]), strict=True):
         point = np.abs(steps - wanted).argmin()
         gram = np.nan_to_num(curves["gram"][point][np.ix_(order, order)])
         top = np.abs(gram).max() or 1
@@ -83,7 +83,9 @@ def path_figure(posterior: Posterior) -> Figure | None:
             ax.axvline(best, color=INK, linewidth=0.8, linestyle=":")
     # On a line the probes are a grid. Elsewhere they are sorted by the prediction, to show any structure.
     on_line = np.shape(posterior.x)[1] == 1
-    _grams(axes[2], curves, np.arange(len(curves["f"][-1])) if on_line else curves["f"][-1, :, 0].argsort())
+    _grams(
+        axes[2], curves, np.arange(len(curves["f"][-1])) if on_line else curves["f"][-1, :, 0].argsort(), best
+    )
     verdict = "Converged" if posterior.converged else "Not converged"
     stopping = (
         ""

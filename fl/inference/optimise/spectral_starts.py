@@ -77,4 +77,4 @@ class SpectralStarts:
         if not hyper.learned:
             return {}
         logarithms = np.log(value / np.asarray(hyper.centre.get_value()))
-        return {self.model.name_of(hyper): logarithms if hyper.value.shape else np.mean(logarithms)}
+        return {self.model.name_of(hyper): np.asarray(logarithms if hyper.value.shape else logarithms.mean())}

@@ -252,8 +252,8 @@ class Trainer(Method):
         notes = []
         if not self.validation and self.learns_noise:
             notes.append(
-                "The noise was fitted to the same rows as the weights, so it may be far too small. Stop early "
-                "with `method.validation`, or give `model.noise` and leave it out of `model.learn`."
+                "The noise was fitted to the same rows as the weights, so it may be far too small. Stop "
+                "early with `method.validation`, or give `model.noise` and leave it out of `model.learn`."
             )
         if not self.validation and self.patience:
             notes.append("`method.patience` had no effect: early stopping needs `method.validation`.")
