@@ -35,7 +35,7 @@ nav:
   - index.md
   - Starting: [install.md, tutorial.md, guide.md]
   - Using: [runs.md, python.md, own-code.md, sweeps.md, hypotheses.md, compare.md]
-  - Data: [teachers.md, tables.md]
+  - Data: [teachers.md, tables.md, images.md]
   - Models: [models.md, kernels.md, modules.md]
   - Methods: [methods.md, samplers.md, optimisers.md, checks.md, calibration.md]
   - Measuring: [metrics.md, downstream.md, theory.md]

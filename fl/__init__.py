@@ -9,7 +9,7 @@ from fl import compat
 from fl.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from fl import data, inference, kernels, models
+    from fl import data, finite_width, inference, kernels, likelihoods, models
     from fl.config import Config, DataConfig, DownstreamConfig, InferenceConfig, ModelConfig
     from fl.errors import FitWarning, InputError
     from fl.fitting import fit
@@ -36,9 +36,11 @@ __all__ = [
     "calibrate",
     "compare",
     "data",
+    "finite_width",
     "fit",
     "inference",
     "kernels",
+    "likelihoods",
     "load",
     "load_sweep",
     "models",
@@ -48,7 +50,7 @@ __all__ = [
 
 _HOMES = {
     **dict.fromkeys(("Config", "DataConfig", "DownstreamConfig", "InferenceConfig", "ModelConfig"), "config"),
-    **{package: package for package in ("data", "inference", "kernels", "models")},
+    **{name: name for name in ("data", "finite_width", "inference", "kernels", "likelihoods", "models")},
     "Calibration": "studies.calibration",
     "FitWarning": "errors",
     "InputError": "errors",

@@ -1,12 +1,16 @@
 """Arrays as users give them."""
 
+import re
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from fl.errors import InputError
+
+MISSING = ("", "nan", "<NA>")
+FEW_CLASSES = 10
 
 
 def column_names(values: object) -> tuple[str, ...]:
@@ -24,8 +28,13 @@ def by_name(values: Any, names: tuple[str, ...]) -> Any:
     return values[list(names)]
 
 
-def as_rows(values: ArrayLike, what: str, columns: int | None = None) -> Float[np.ndarray, "rows columns"]:
-    """Finite numbers with a row for each observation. A flat list is one column."""
+def as_rows(
+    values: ArrayLike, what: str, columns: int | None = None, gaps: bool = False
+) -> Float[np.ndarray, "rows columns"]:
+    """Finite numbers with a row for each observation. A flat list is one column.
+
+    With `gaps`, some of a row's values may be NaN, but not all.
+    """
     try:
         if np.iscomplexobj(values):
             raise TypeError("they are complex")
@@ -35,7 +44,8 @@ def as_rows(values: ArrayLike, what: str, columns: int | None = None) -> Float[n
     rows = np.asarray(rows.reshape(-1, 1) if rows.ndim < 2 and columns in (None, 1) else rows)
     if rows.ndim != 2 or rows.shape[1] != (columns or rows.shape[1] or 1):
         raise InputError(f"{what} have shape {rows.shape}; give (rows, {columns or 'columns'})")
-    if len(bad := np.flatnonzero(~np.isfinite(rows).all(1))):
+    sound = np.isfinite(rows).any(1) & ~np.isinf(rows).any(1) if gaps else np.isfinite(rows).all(1)
+    if len(bad := np.flatnonzero(~sound)):
         raise InputError(
             f"{what} have missing or infinite values, first in row {bad[0]}; drop or fill those rows"
         )
@@ -44,7 +54,37 @@ def as_rows(values: ArrayLike, what: str, columns: int | None = None) -> Float[n
 
 def as_pairs(x: ArrayLike, y: ArrayLike, which: str = "the") -> tuple[np.ndarray, np.ndarray]:
     """Inputs (rows, dim) and their targets (rows, tasks)."""
-    inputs, targets = as_rows(x, f"{which} inputs"), as_rows(y, f"{which} targets")
+    inputs, targets = as_rows(x, f"{which} inputs"), as_rows(y, f"{which} targets", gaps=True)
     if len(inputs) != len(targets):
         raise InputError(f"{which} inputs have {len(inputs)} rows, but {which} targets have {len(targets)}")
     return inputs, targets
+
+
+def are_words(values: ArrayLike) -> bool:
+    """Whether they are text, and not numbers with a stray word among them."""
+    cells = np.asarray(values).ravel()
+    if cells.dtype.kind not in "UO" or not (
+        words := {cell for cell in cells.tolist() if isinstance(cell, str)}
+    ):
+        return False
+    return not any(re.fullmatch(r"[\d\s.,eE+-]*\d\s*", str(cell)) for cell in (*words, *cells[:100].tolist()))
+
+
+def distinct_labels(labels: np.ndarray) -> tuple[tuple, Int[np.ndarray, " rows"]]:
+    """The classes in order, and each row's place among them."""
+    if missing := [
+        row for row, label in enumerate(labels.tolist()) if label is None or str(label) in MISSING
+    ]:
+        raise InputError(f"the labels have missing values, first in row {missing[0]}; drop those rows")
+    try:
+        classes, places = np.unique(labels, return_inverse=True)
+    except TypeError as error:
+        raise InputError("the labels mix text and numbers; make them all text") from error
+    if len(classes) < 2:
+        raise InputError(f"the labels hold {'only one' if len(classes) else 'no'} class; give at least two")
+    if len(classes) > max(len(labels) // 2, FEW_CLASSES):
+        raise InputError(
+            f"the targets have {len(classes):,} different values in {len(labels):,} rows, so they are not "
+            "classes; give labels that repeat, or numbers and a likelihood for regression"
+        )
+    return tuple(classes.tolist()), places

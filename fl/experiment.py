@@ -4,21 +4,25 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
+import numpy as np
 
 from fl.backend import cache_compilation, key_from
-from fl.config import Config
+from fl.config import Config, ModelConfig
 from fl.config.adapters.data import dataset_of, downstream_of
-from fl.config.adapters.method import flags_of, method_of
-from fl.config.adapters.model import resolved_model
-from fl.config.files import settings_of
+from fl.config.adapters.likelihood import likelihood_flags
+from fl.config.adapters.method import flags_of, method_of, takes_missing_targets
+from fl.config.adapters.model import built_for, resolved_model
+from fl.config.files import build_config, settings_of
 from fl.config.model import UsualKind
 from fl.config.user_code import Code, explained
 from fl.data.dataset import Dataset
 from fl.data.downstream import Downstream
+from fl.errors import InputError
 from fl.inference import Method, Problem
 from fl.inference.binding import ready
 from fl.inference.guards import check_size
 from fl.metrics.planted import PLANTED, plant
+from fl.models import Model
 from fl.models.own_code import check_rows
 from fl.models.spec import built
 
@@ -57,6 +61,34 @@ def prior_key(config: Config) -> jax.Array:
     return key_from(config.stream("sampler").spawn(1)[0])
 
 
+def model_for(config: Config, code: Code, dataset: Dataset) -> tuple[ModelConfig, Model, Dataset]:
+    """The resolved flags, their model, and the rows as that model and the method can take them."""
+    if dataset.classes and config.model.likelihood is None:
+        likelihood = "bernoulli" if len(dataset.targets) == 1 else "categorical"
+        config = build_config(settings_of(config) | {"model.likelihood": likelihood})
+    flags, spec = resolved_model(config, code, dataset.x_units)
+    standardised = dataset.y_units.shift.any() or (dataset.y_units.scale != 1).any()
+    if standardised and likelihood_flags(spec.likelihood) is None:
+        raw = dataset_of(replace(config, data=replace(config.data, standardize=False)), code)
+        targets = ("y_train", "y_test", "y_units", "errors_train", "errors_test")
+        dataset = replace(dataset, **{name: getattr(raw, name) for name in targets})
+    whole = ~np.isnan(dataset.y_train).any(1)
+    if not (whole.all() or takes_missing_targets(config.inference, code)):
+        dataset = _with_rows(dataset, whole, config.inference.method)
+    return flags, built_for(spec, config, dataset), dataset
+
+
+def _with_rows(dataset: Dataset, whole: np.ndarray, method: str) -> Dataset:
+    if not whole.any():
+        raise InputError(
+            f"no training row has every target, which {method} needs; use --inference.method auto"
+        )
+    note = f"{(~whole).sum():,} training rows lack a target and are left out, since {method} needs them all."
+    errors = None if dataset.errors_train is None else dataset.errors_train[whole]
+    x, y = dataset.x_train[whole], dataset.y_train[whole]
+    return replace(dataset, x_train=x, y_train=y, errors_train=errors, notes=(*dataset.notes, note))
+
+
 @explained()
 def prepare(
     config: Config,
@@ -67,14 +99,12 @@ def prepare(
     """`dataset` stands in for the rows that the config would draw or read. `features` is a Flax module."""
     cache_compilation()
     code = code or code_of(config, features)
-    if dataset is None and config.data.file is not None:
-        dataset = dataset_of(config, code)
-    rows, dim = dataset.x_train.shape if dataset else (config.data.n_train, config.data.dim)
-    flags, spec = resolved_model(config, code, dataset.x_units if dataset else None)
-    model = built(spec, dim, config.stream("features"))
-    # A teacher's rows take long to draw, so too many are refused first.
-    check_size(model, rows)
-    dataset = dataset or dataset_of(config, code)
+    if dataset is None and config.data.file is None:
+        # A teacher's rows take long to draw, so too many are refused first.
+        spec = resolved_model(config, code)[1]
+        check_size(built(spec, config.data.dim, config.stream("features")), config.data.n_train)
+    flags, model, dataset = model_for(config, code, dataset or dataset_of(config, code))
+    check_size(model, len(dataset.x_train))
     if config.data.planted and PLANTED not in dataset.source:
         check_rows(model, dataset.x_train, dataset.y_train)
         dataset = plant(model, dataset, key_from(config.stream("teacher").spawn(4)[3]))

@@ -8,15 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fl import inference
-from fl.arrays import as_pairs, column_names
+from fl.arrays import are_words, as_pairs, column_names, distinct_labels
 from fl.backend import cache_compilation, key_from
 from fl.checks import with_checks
 from fl.data.dataset import MAX_PROBES
-from fl.errors import FitWarning, without_resuming
+from fl.errors import FitWarning, InputError, without_resuming
 from fl.inference import Method, Posterior, Problem
 from fl.inference.binding import bound, ready
 from fl.inference.guards import check_size, require_x64
 from fl.inference.programs import make_room
+from fl.likelihoods import Bernoulli, Categorical, likelihood_of
+from fl.models.observing import Rows
 from fl.models.own_code import check_rows
 from fl.models.spec import ModelSpec, built
 from fl.seeds import Streams
@@ -31,21 +33,62 @@ def probes_among(x: np.ndarray) -> np.ndarray:
     return x[np.linspace(0, len(x) - 1, min(len(x), MAX_PROBES)).astype(int)]
 
 
-def problem_of(model: ModelSpec, x: ArrayLike, y: ArrayLike, seed: int | Streams = 0) -> Problem:
+def _coded(model: ModelSpec, y: ArrayLike) -> tuple[ModelSpec, ArrayLike, tuple]:
+    """Labels as columns of 0 and 1, the model with a likelihood for them, and the classes in order."""
+    likelihood, labels = likelihood_of(model.likelihood), np.asarray(y)
+    one_column = labels.ndim == 1 or labels.shape[1:] == (1,)
+    if not isinstance(likelihood, Bernoulli | Categorical) and not (
+        model.likelihood is None and are_words(y)
+    ):
+        return model, y, ()
+    if not one_column or (isinstance(likelihood, Bernoulli) and set(labels.ravel().tolist()) <= {0, 1}):
+        return model, y, ()
+    classes, places = distinct_labels(labels.ravel())
+    if model.likelihood is None:
+        likelihood = Bernoulli() if len(classes) == 2 else Categorical()
+    if isinstance(likelihood, Bernoulli) and len(classes) > 2:
+        raise InputError(f"the targets have {len(classes)} classes; use `model.likelihood='categorical'`")
+    coded = np.eye(len(classes))[places]
+    return model.replace(likelihood=likelihood), coded[:, isinstance(likelihood, Bernoulli) :], classes
+
+
+def _known_errors(errors: ArrayLike, y: np.ndarray) -> np.ndarray:
+    try:
+        sds = np.asarray(errors, float)
+        sds = np.where(np.isnan(y), 1, np.broadcast_to(sds[:, None] if sds.ndim == 1 else sds, y.shape))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"the errors must be an sd for each row, or for each of {y.shape} targets"
+        ) from error
+    if len(bad := np.flatnonzero(~(np.isfinite(sds) & (sds >= 0)).all(1))):
+        raise InputError(f"the errors are sds, so they cannot be negative or missing, as in row {bad[0]}")
+    return sds
+
+
+def problem_of(
+    model: ModelSpec, x: ArrayLike, y: ArrayLike, seed: int | Streams = 0, errors: ArrayLike | None = None
+) -> Problem:
     """The built model with its rows, or an `InputError` if it cannot be fitted to them."""
     cache_compilation()
     require_x64()
+    model, y, classes = _coded(model, y) if isinstance(model, ModelSpec) else (model, y, ())
     inputs, targets = as_pairs(x, y)
-    network = built(model, inputs.shape[1], Streams.of(seed)("features"))
+    rows = Rows(inputs, targets, None if errors is None else _known_errors(errors, targets), classes)
+    network = built(model, inputs.shape[1], Streams.of(seed)("features"), rows)
     check_size(network, len(inputs))
     check_rows(network, inputs, targets)
     return Problem(network, *jax.device_put((inputs, targets, probes_among(inputs))))
 
 
 def fit(
-    model: ModelSpec, x: ArrayLike, y: ArrayLike, method: Method | None = None, seed: int | Streams = 0
+    model: ModelSpec,
+    x: ArrayLike,
+    y: ArrayLike,
+    method: Method | None = None,
+    seed: int | Streams = 0,
+    errors: ArrayLike | None = None,
 ) -> Posterior:
-    """The posterior of a model, p(θ, f | y) ∝ p(θ)·GP(f; 0, K_θ)·N(y; f(x), σ²I).
+    """The posterior of a model, p(θ, f | y) ∝ p(θ)·GP(f; 0, K_θ)·p(y | f).
 
     The arrays are used as they are given, so put them on the scale of the model's lengthscale and variance.
     Nothing is stored; `fl.run` tracks the same objects. A fit that has not converged, or that fails a check
@@ -59,12 +102,15 @@ def fit(
         The inputs, of shape (rows, dim), or (rows,) for one input. The columns of a DataFrame are matched by
         name when the posterior is given another.
     y
-        The targets, of shape (rows,), or (rows, tasks) for several functions that share one kernel.
+        The targets, of shape (rows,), or (rows, tasks) for several functions that share one kernel. Of
+        several, some may be NaN. Labels are classified.
     method
         A method of `fl.inference`. Unless given, it is the exact one: `Exact` where there is a closed form,
         and else `HMC`.
     seed
         It seeds the method, and any frozen random features.
+    errors
+        The known sd of each row's error, or of each target's. It adds to the model's noise in quadrature.
 
     Examples
     --------
@@ -75,7 +121,7 @@ def fit(
     >>> posterior.gram([0.0, 1.0]).round(2).tolist()
     [[1.0, 0.52], [0.52, 1.0]]
     """
-    problem, key = problem_of(model, x, y, seed), key_from(Streams.of(seed)("sampler"))
+    problem, key = problem_of(model, x, y, seed, errors), key_from(Streams.of(seed)("sampler"))
     make_room(problem)
     posterior = with_checks(inference.fit(ready(bound(method, problem, key))))
     posterior = replace(posterior, warnings=tuple(map(without_resuming, posterior.warnings)))

@@ -205,14 +205,16 @@ class Features(NamedTuple):
         return prior + self.readout_mean(y - simulated)
 
     def predict(
-        self, y: Targets, at: Float[Array, "points width"]
-    ) -> tuple[Float[Array, "points tasks"], Float[Array, " points"]]:
-        """The mean and variance of f at points whose features are `at`."""
+        self, y: Targets, at: Float[Array, "points width"], joint: bool = False
+    ) -> tuple[Float[Array, "points tasks"], Float[Array, "points *others"]]:
+        """The mean and variance of f at points whose features are `at`; if `joint`, its covariance."""
         if self.wide:
             mean, explained = self.smaller().condition(y, self.features @ at.T)
+            if joint:
+                return mean, at @ at.T - explained.T @ explained
             return mean, jnp.maximum((at**2).sum(1) - (explained**2).sum(0), 0)
         mean, white = self.smaller().condition(self.features.T @ y, at.T)
-        return mean, self.variance * (white**2).sum(0)
+        return mean, self.variance * (white.T @ white if joint else (white**2).sum(0))
 
     def solve(self, b: Float[Array, "rows k"]) -> Float[Array, "rows k"]:
         if self.wide:

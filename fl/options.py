@@ -20,6 +20,7 @@ Count = Annotated[int, Field(ge=1, lt=2**63)]
 Natural = Annotated[int, Field(ge=0, lt=2**63)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Activation = Literal["cos", "relu", "tanh", "erf", "linear"]
+LikelihoodName = Literal["gaussian", "student-t", "bernoulli", "categorical"]
 Scaling = Literal["standard", "mean-field"]
 
 LARGEST = 1e100

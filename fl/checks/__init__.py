@@ -23,7 +23,7 @@ def check_fit(
 ) -> Findings:
     """Judge the fit by leaving out one training row at a time, and on any test rows, in the model's units."""
     x, y = np.asarray(posterior.x), np.asarray(posterior.y)
-    if len(x) < FEWEST_ROWS:
+    if len(x) < FEWEST_ROWS or posterior.model.likelihood:
         return Findings({}, ())
     metrics, warnings, views = {}, [repeats.in_training(x, y)], []
     with threadpool_limits(1), np.errstate(divide="ignore", invalid="ignore"):

@@ -26,7 +26,14 @@ Settings = dict[str, Any]
 """Values by dotted name, such as {"data.n_train": 8}. It need not name every option."""
 
 PATHS = ("data.file", "data.test_file")
-ADDED = ("model.module", "model.widths", "model.period", "data.planted", "inference.trajectory", "metrics")
+_ADDED = {
+    "model": "module widths period scaling likelihood tail noise_varies_with",
+    "data": "planted input_law link indices tail outliers outlier_noise labels errors classes max_train "
+    "max_test",
+    "inference": "trajectory momentum weight_decay rate_schedule validation patience",
+}
+ADDED = ("metrics", *(f"{section}.{name}" for section, names in _ADDED.items() for name in names.split()))
+"""The options that the first release lacks."""
 
 
 @cache

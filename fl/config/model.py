@@ -7,6 +7,7 @@ import pydantic
 from pydantic import Field
 
 from fl.config.kernel import KernelOptions
+from fl.config.likelihood import LikelihoodOptions
 from fl.config.members import MemberOptions
 from fl.config.names import Hyperparameter, ModelKind
 from fl.config.references import OwnObject, is_reference
@@ -62,8 +63,8 @@ class HyperOptions:
     period: Positive | None = None
     """Of a gp's `periodic` kernel, in the inputs' own units, such as 7 for a week in a column of days."""
     learn: tuple[str, ...] | None = None
-    """What to infer, of lengthscale, variance, noise, smoothness, period, alpha, growth, tau and your own
-    kernel's keywords; bare, nothing. Unset: nothing with a teacher; on a file, those of the first three
+    """What to infer, of lengthscale, variance, noise, smoothness, period, alpha, growth, tau, tail and your
+    own kernel's keywords; bare, nothing. Unset: nothing with a teacher; on a file, those of the first three
     that have no value."""
     ard: bool | None = None
     """Learn one lengthscale per input. Unset: on for a file, and off with a teacher."""
@@ -77,7 +78,7 @@ class HyperOptions:
 
 
 @section
-class ModelConfig(MemberOptions, HyperOptions, KernelOptions, NetworkOptions):
+class ModelConfig(MemberOptions, LikelihoodOptions, HyperOptions, KernelOptions, NetworkOptions):
     """The student, as the `--model.*` flags describe it.
 
     Examples
@@ -133,8 +134,8 @@ class ModelConfig(MemberOptions, HyperOptions, KernelOptions, NetworkOptions):
                 "--model.period needs --model.kind gp, and a --model.kernel with a periodic term that has "
                 "no period yet"
             )
-        known = get_args(Hyperparameter)
-        for name in (name for name in self.learn or () if name not in known and not self.has_own_kernel):
+        known, own = (*get_args(Hyperparameter), "tail"), self.has_own_kernel or is_reference(self.likelihood)
+        for name in (name for name in self.learn or () if name not in known and not own):
             raise ValueError(
                 f"--model.learn {name}: should be among {', '.join(known)}{nearest(name, known)}"
             )

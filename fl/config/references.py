@@ -13,8 +13,8 @@ IN_MEMORY = "<python>"
 """Stands in for the file of an object that a program has handed to fl."""
 ARRAYS = "<arrays>"
 """Stands in for the table of rows that a program has handed to fl."""
-MODEL_CODE = ("model.kind", "model.kernel", "model.kernels", "model.module")
-CODE = (*MODEL_CODE, "data.teacher", "inference.method", "metrics")
+MODEL_CODE = ("model.kind", "model.kernel", "model.kernels", "model.module", "model.likelihood")
+CODE = (*MODEL_CODE, "data.teacher", "data.link", "inference.method", "metrics")
 """The options that may name the user's own objects."""
 
 _PATTERN = re.compile(rf"(.+?\.py|[^\W\d][\w.]*|{IN_MEMORY}):([^\W\d][\w.]*)(\(.*\))?", re.S)

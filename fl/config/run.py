@@ -1,5 +1,6 @@
 """A whole run's config, and the defaults that one section takes from another."""
 
+import math
 from dataclasses import field, fields, replace
 from typing import Any
 
@@ -8,11 +9,15 @@ import numpy as np
 from fl.config.data import DataConfig
 from fl.config.downstream import DownstreamConfig
 from fl.config.inference import InferenceConfig
+from fl.config.likelihood import OF_CLASSES
 from fl.config.model import ModelConfig
 from fl.config.references import OwnObject, is_reference
-from fl.expression import parse, slots
+from fl.data.idx import image_shape
+from fl.expression import MIXTURE, parse, slots
 from fl.options import Seed, section, usual_weight_scale
 from fl.seeds import Stream, Streams
+
+CLASS_VARIANCE, MOST_FOR_CLASS_ARD = 9.0, 100
 
 
 @section
@@ -71,33 +76,51 @@ def _learned_on_a_file(model: ModelConfig) -> tuple[str, ...]:
     elif model.kind == "gp" and not model.has_own_kernel:
         # An expression may lack a hyperparameter, or give it a value.
         unset = {slot.name for slot in slots(parse(model.kernel)) if slot.value is None} | {"noise"}
-        names = tuple(name for name in names if name in unset)
+        names = tuple(name for name in names if name in unset) + ("period",) * (MIXTURE in model.kernel)
+    names += ("tail",) * (model.likelihood == "student-t")
     return tuple(name for name in names if getattr(model, name) is None)
 
 
-def resolve_model(config: Config) -> ModelConfig:
+def _for_classes(model: ModelConfig, dim: int) -> dict[str, Any]:
+    """Labels say too little to pull a lengthscale far, so it starts at the size of a standardised row."""
+    near = {"lengthscale": round(dim**0.5, 2), "variance": CLASS_VARIANCE}
+    return ({} if model.has_own_kernel else near) | ({"ard": False} if dim > MOST_FOR_CLASS_ARD else {})
+
+
+def resolve_model(config: Config, dim: int | None = None, noisy: bool = True) -> ModelConfig:
     """The model's options with the defaults that depend on the kind of data filled in.
 
-    A model of the user's own is left as it is, since its defaults are in its code.
+    A model of the user's own is left as it is, since its defaults are in its code. `dim` counts a table's
+    inputs, and `noisy` is false for a likelihood of the user's own that has no noise.
     """
     model, on_file = config.model, config.data.file is not None
     if is_reference(model.kind):
         return model
-    learn = model.learn
+    learn, noisy = model.learn, noisy and model.likelihood not in OF_CLASSES
     if learn is None:
-        learn = _learned_on_a_file(model) if on_file else ()
+        learn = (
+            tuple(name for name in _learned_on_a_file(model) if noisy or name != "noise") if on_file else ()
+        )
     noise = 0.1 if on_file or ("noise" in learn and config.data.noise == 0) else config.data.noise
     # A table's inputs seldom matter equally. A deep kernel's network weighs them itself.
-    ard = on_file and "lengthscale" in learn and model.kind != "deep-kernel"
+    image = image_shape(config.data.file)
+    ard = on_file and "lengthscale" in learn and model.kind != "deep-kernel" and not image
     defaults: dict[str, Any] = {
         "ard": ard,
         "lengthscale": 1.0 if model.has_own_kernel else 0.5,
         "variance": 1.0,
-        "noise": noise,
+        "noise": noise if noisy else None,
         "smoothness": 1.5,
         "weight_scale": usual_weight_scale(model.activation),
     }
+    if on_file and dim and not noisy:
+        defaults |= _for_classes(model, dim)
+    if image and model.kind not in ("cnn", "module"):
+        defaults["lengthscale"] = math.sqrt(math.prod(image))  # The length of a standardised image.
     filled = {name: value for name, value in defaults.items() if getattr(model, name) is None}
     if model.widths and model.depth == 1:
         filled["depth"] = len(model.widths)
-    return replace(model, learn=tuple(sorted(set(learn))), **(filled | model.member_defaults()))
+    filled |= model.member_defaults()
+    if image and model.kind == "cnn" and not model.image:
+        filled["image"] = image
+    return replace(model, learn=tuple(sorted(set(learn))), **filled)

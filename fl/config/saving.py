@@ -8,7 +8,7 @@ import cloudpickle
 import jax
 import numpy as np
 
-from fl.config.adapters.model import spec_of
+from fl.config.adapters.model import built_for, spec_of
 from fl.config.files import build_config, settings_of
 from fl.config.references import references_in
 from fl.config.run import Config
@@ -17,7 +17,6 @@ from fl.data.dataset import Dataset, Units
 from fl.errors import InputError
 from fl.inference import Posterior
 from fl.models import Model
-from fl.models.spec import built
 
 
 class WithCode(dict):
@@ -47,7 +46,7 @@ def from_plain(plain: dict[str, Any]) -> tuple[Config, Dataset, Posterior]:
     """It imports no code that the config names."""
     config, rows, fields = build_config(plain["config"]), plain["dataset"], plain["posterior"]
     dataset = Dataset(**rows | {name: Units(**rows[name]) for name in ("x_units", "y_units")})
-    template = built(spec_of(config.model, Code()), len(dataset.inputs), config.stream("features"))
+    template = built_for(spec_of(config.model, Code()), config, dataset)
     names = _leaves(template).keys()
     if names != fields["model"].keys():
         raise InputError(

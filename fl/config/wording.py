@@ -16,6 +16,8 @@ CLASSES = [
     "CNN",
     "Module",
     "TorusTeacher",
+    "SingleIndexTeacher",
+    "MultiIndexTeacher",
     "Exact",
     "HMC",
     "NUTS",

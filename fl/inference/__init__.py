@@ -10,6 +10,7 @@ from fl.inference.loop import Callback, Chunk, fit, run_method
 from fl.inference.method import Method, Plan, Problem, Progress
 from fl.inference.posterior import Draw, Posterior
 from fl.inference.prediction import Prediction
+from fl.inference.predictives import ClassPrediction
 from fl.lazy import lazy_names
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ __all__ = [
     "Adam",
     "Callback",
     "Chunk",
+    "ClassPrediction",
     "Draw",
     "EmpiricalBayes",
     "Ensemble",

@@ -45,7 +45,7 @@ def prior(problem: Problem, key: PRNGKeyArray, draws: int = PRIOR_DRAWS) -> Post
     50
     """
     model, x, y = problem.model, problem.x[:0], problem.y[:0]
-    if Offer.ENUMERABLE in model.offers():
+    if len(model.choices()) == len(model.latents()):
         return _support(model, x, y)
     draws = min(draws, max(PRIOR_FLOATS // sum(value.size for value in model.theta().values()), 2))
     theta = jax.device_get(_draw_thetas(model, jax.random.split(key, draws)))
@@ -65,6 +65,7 @@ class Exact(Method):
     """
 
     name = "exact"
+    likelihoods = "gaussian"
     needs = frozenset({Offer.ENUMERABLE})
 
     def init(self) -> Progress:

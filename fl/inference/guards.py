@@ -45,6 +45,8 @@ def require_x64() -> None:
 def check_size(model: Model, rows: int, copies: int = 1, option: str = "chains") -> None:
     require_x64()
     at_once = copies if batched() else min(copies, cores())
+    # Tasks whose noises differ each have a factorisation of their own.
+    at_once *= 1 if model.likelihood is None or model.likelihood.tasks_share_noise else model.likelihood.tasks
     floats = at_once * model.working_floats(rows)
     if (excess := crowding(floats)) <= 1:
         return
@@ -122,7 +124,7 @@ def check_scales(problem: Problem) -> None:
                 f"`model.lengthscale` {values.min():g} is too small, as its square is 0 in float64; raise it"
             )
     for what, rows in ("inputs", problem.x), ("targets", problem.y):
-        if (largest := np.abs(np.asarray(rows)).max(initial=0)) > LARGEST_SCALE:
+        if (largest := np.nanmax(np.abs(np.asarray(rows)), initial=0)) > LARGEST_SCALE:
             raise NumericalError(
                 f"the {what} reach {largest:g}, whose square overflows float64; rescale them"
             )
@@ -133,12 +135,14 @@ def _largest_variance(draw: Draw) -> Array:
 
 
 def _condition_number(draw: Draw) -> Array:
-    return draw.model.covariance(draw.x).condition_number()
+    return draw.model.condition_number(draw.x, draw.y)
 
 
 def _condition_bound(draw: Draw) -> Array:
     """In the 1-norm, like `condition_number`: ‖C‖₁ ≤ n·max Cᵢᵢ and ‖C⁻¹‖₁ ≤ √n/σ², with nothing to factor."""
     largest = draw.model.variances(draw.x).max(initial=0) + draw.model.output_bias
+    if draw.model.likelihood and len(draw.x):
+        return len(draw.x) ** 1.5 * (largest * draw.model.noise_precisions(draw.x, draw.y).max() + 1)
     return len(draw.x) ** 1.5 * (largest / draw.model.noise() ** 2 + 1)
 
 
@@ -162,7 +166,8 @@ def check_conditioning(method: Method) -> None:
     """Refuse fixed hyperparameters whose covariance is singular. Learned ones may yet move elsewhere."""
     model, x, y, _ = method.problem
     check_scales(method.problem)
-    if not model.learned_hypers() and len(x) <= CHECKED_ROWS and not method.regularises:
+    factors = not (method.regularises or model.has_explicit_readout())
+    if not model.learned_hypers() and len(x) <= CHECKED_ROWS and factors:
         theta = {name: np.asarray(value)[None] for name, value in model.theta().items()}
         _worst_condition(Posterior(model, x, y, theta, equal_weights(1)))
 

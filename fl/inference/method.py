@@ -5,7 +5,7 @@ import inspect
 from abc import ABCMeta, abstractmethod
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -130,6 +130,8 @@ class Method(Options, metaclass=_MethodType):
     """What messages call it; the class's name unless given."""
     needs: ClassVar[frozenset[Offer]] = frozenset()
     """What it needs of a model."""
+    likelihoods: ClassVar[Literal["one noise", "gaussian", "any"]] = "one noise"
+    """What it can fit: one Gaussian noise on complete targets, any Gaussian noise, or any likelihood."""
     regularises: ClassVar[bool] = False
     """Whether it adds noise of its own to a singular covariance."""
     uses_gradients: ClassVar[bool] = False
@@ -153,6 +155,10 @@ class Method(Options, metaclass=_MethodType):
     @classmethod
     def refusal(cls, model: Model) -> str | None:
         """Why the method cannot fit this model, as "it needs …"; None if it can."""
+        if model.has_explicit_readout() and cls.likelihoods != "any":
+            return "it needs a Gaussian `model.likelihood`"
+        if model.likelihood is not None and cls.likelihoods == "one noise":
+            return "it needs one noise for all rows and targets, with no target missing"
         missing = [offer.value for offer in Offer if offer in cls.needs - model.offers()]
         return "it needs " + " and ".join(missing) if missing else None
 

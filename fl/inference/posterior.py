@@ -12,12 +12,14 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, ScalarLike
 from numpy.typing import ArrayLike as Rows
 
 from fl.arrays import as_rows, by_name
-from fl.backend import batched, cores, on_all_cores
+from fl.backend import batched, cores, key_from, on_all_cores
 from fl.errors import InputError
 from fl.inference.prediction import Prediction
+from fl.inference.predictives import under_likelihood
 from fl.inference.programs import padded
 from fl.memory import require_memory
 from fl.models import FeatureModel, Model
+from fl.models.conditioning import conditional, draw_f
 from fl.models.own_code import require_unchanged
 
 BLOCK, BLOCK_FLOATS = 50, 2_000_000
@@ -49,19 +51,19 @@ class Draw(NamedTuple):
     number: Array
 
     def log_evidence(self, extra_variance: ScalarLike = 0.0) -> Array:
-        """log p(y | θ)."""
-        return self.model.log_evidence(self.x, self.y, extra_variance)
+        """log p(y | θ); or log p(y | θ, f), under a likelihood that is not Gaussian."""
+        if self.readout is None or not self.model.has_explicit_readout():
+            return self.model.log_evidence(self.x, self.y, extra_variance)
+        return self.model.log_likelihood(self.x, self.y, self.model.basis(self.x) @ self.readout).sum()
 
     def predict(self, at: Array) -> tuple[Array, Array]:
-        """The mean (points, tasks) and variance (points) of f."""
-        if self.readout is None:
-            return self.model.predict(self.x, self.y, at)
-        assert isinstance(self.model, FeatureModel)
-        return self.model.design(at) @ self.readout, jnp.zeros(len(at), at.dtype)
+        """The mean (points, tasks) and variance (points) of f. Where tasks differ, so do their variances."""
+        mean, variances = conditional(self.model, self.x, self.y, self.readout, at)
+        return mean, variances[0] if len(variances) == 1 else variances.T
 
     def f(self, key: PRNGKeyArray, at: Array) -> Array:
         """A joint draw of f, (points, tasks)."""
-        return self.model.draw_f(key, self.x, self.y, at) if self.readout is None else self.predict(at)[0]
+        return draw_f(self.model, key, self.x, self.y, self.readout, at)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
@@ -120,7 +122,37 @@ def _gram_moments(draw: Draw, x: Array) -> tuple[Array, Array]:
 
 
 def _component(draw: Draw, at: Array) -> tuple[Array, Array, Array]:
-    return *draw.predict(at), draw.model.noise()
+    """Each has an axis of points, and then one of tasks, either of which may be 1 long."""
+    model, (mean, variances) = draw.model, draw.predict(at)
+    noise = model.likelihood.sds(model.noise(), at) if model.likelihood else model.noise()[None, None]
+    return mean, variances.reshape(len(at), -1), noise
+
+
+def _likelihood_values(draw: Draw) -> dict[str, Array]:
+    assert draw.model.likelihood is not None
+    return draw.model.likelihood.values()
+
+
+def _second_moment(draw: Draw, at: Array, centre: Array) -> Array:
+    mean, covariances = conditional(draw.model, draw.x, draw.y, draw.readout, at, joint=True)
+    return covariances + jnp.einsum("pt,qt->tpq", mean - centre, mean - centre)
+
+
+def _mean(draw: Draw, at: Array) -> Array:
+    return draw.predict(at)[0]
+
+
+def _function(draw: Draw, key: PRNGKeyArray, at: Array, noisy: bool) -> Array:
+    (f_key, y_key), model = jax.random.split(jax.random.fold_in(key, draw.number)), draw.model
+    f = draw.f(f_key, at)
+    if not noisy:
+        return f
+    if model.likelihood is None:
+        return f + model.noise() * jax.random.normal(y_key, f.shape)
+    return jnp.asarray(model.likelihood.of_new_rows(model.noise(), at).sample(y_key, f), f.dtype)
+
+
+_FUNCTIONS = {noisy: partial(_function, noisy=noisy) for noisy in (False, True)}
 
 
 def _hyperparameters(draw: Draw) -> dict[str, Array]:
@@ -131,7 +163,8 @@ def _hyperparameters(draw: Draw) -> dict[str, Array]:
 class Posterior:
     """Weighted draws of θ, in the model's units.
 
-    Given θ, f is Gaussian and exact, unless the method sampled or fitted the `readout` itself.
+    Given θ, f is Gaussian and exact, unless the method sampled or fitted the `readout` itself, as every
+    method does under a likelihood that is not Gaussian.
 
     Parameters
     ----------
@@ -234,13 +267,38 @@ class Posterior:
             *(kept.each(_component, padded(at[start : start + POINTS_PER_CALL])) for start in starts),
             strict=True,
         )
-        tasks = np.ones(np.shape(self.y)[1])
-        return Prediction(
+        tasks, likelihood = np.ones(np.shape(self.y)[1]), self.model.likelihood
+        varies = likelihood is not None and likelihood.profile is not None
+        normals = Prediction(
             kept.weights,
             np.concatenate(means, axis=1)[:, : len(at)],
-            np.concatenate(variances, axis=1)[:, : len(at), None] * tasks,
-            noises[0][:, None] * tasks,
+            np.concatenate(variances, axis=1)[:, : len(at)] * tasks,
+            (np.concatenate(noises, axis=1)[:, : len(at)] if varies else noises[0][:, 0]) * tasks,
         )
+        if likelihood is None or likelihood.is_gaussian:
+            return normals
+        return under_likelihood(
+            normals, likelihood.unbound(), kept.each(_likelihood_values), likelihood.classes
+        )
+
+    def covariance(self, at: Rows) -> Float[np.ndarray, "tasks points points"]:
+        """The posterior covariance of each task's f between these inputs, with the spread of the draws."""
+        at, tasks = self._inputs(at), np.shape(self.y)[1]
+        require_memory(6 * cores() * tasks * len(at) ** 2, "this covariance", "ask for fewer rows at a time")
+        return self.expect(_second_moment, at, self.expect(_mean, at))
+
+    def draw_functions(
+        self, at: Rows, count: int = 1, seed: int = 0, noisy: bool = False
+    ) -> Float[np.ndarray, "count points tasks"]:
+        """Draws of f, each of which is one function at all these inputs. If `noisy`, they are of y."""
+        at, tasks = self._inputs(at), np.shape(self.y)[1]
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise InputError(f"the count of draws must be a whole number above 0, not {count!r}")
+        joint = 0 if isinstance(self.model, FeatureModel) else 6 * cores() * len(at) ** 2
+        require_memory(joint + 2 * count * len(at) * tasks, "these draws", "ask for fewer rows or draws")
+        stream = np.random.SeedSequence(seed)
+        chosen = self.select(np.random.default_rng(stream).choice(len(self), count, p=self.weights))
+        return chosen.each(_FUNCTIONS[bool(noisy)], key_from(stream), at)
 
     def _inputs(self, x: Rows) -> Float[np.ndarray, "rows dim"]:
         with jax.enable_x64(True):

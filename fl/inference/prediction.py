@@ -1,6 +1,7 @@
 """The predictive distribution: at each point and task, a mixture of normals with one component per draw."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from jaxtyping import Float
@@ -28,8 +29,8 @@ class Prediction:
     means: Float[np.ndarray, "draws points tasks"]
     variances: Float[np.ndarray, "draws points tasks"]
     """Of f, given each draw."""
-    noises: Float[np.ndarray, "draws tasks"]
-    """The noise sd of each draw."""
+    noises: Float[np.ndarray, "draws *points tasks"]
+    """The noise sd of each draw. It has an axis of points only if it varies with them."""
 
     @classmethod
     def normal(cls, mean: PerPoint, variances: Float[np.ndarray, " points"], noise: float) -> "Prediction":
@@ -39,8 +40,13 @@ class Prediction:
 
     @property
     def mean(self) -> PerPoint:
-        """The posterior mean of f, and so of y."""
+        """The posterior mean of f."""
         return self._average(self.means)
+
+    @property
+    def mean_y(self) -> PerPoint:
+        """The mean of a new observation, which is `mean` if it is f plus noise."""
+        return self.mean
 
     @property
     def sd_f(self) -> PerPoint:
@@ -50,15 +56,16 @@ class Prediction:
     @property
     def sd_y(self) -> PerPoint:
         """The sd of a new observation."""
-        return np.sqrt(self.sd_f**2 + self.weights @ self.noises**2)
+        return np.sqrt(self.sd_f**2 + self._average(self._noises**2))
 
-    def rescaled(
-        self, shift: Float[np.ndarray, " tasks"], scale: Float[np.ndarray, " tasks"]
-    ) -> "Prediction":
+    def rescaled(self, shift: Float[np.ndarray, " tasks"], scale: Float[np.ndarray, " tasks"]) -> Self:
         """The prediction of shift + scale·y."""
-        return Prediction(
-            self.weights, shift + scale * self.means, scale**2 * self.variances, scale * self.noises
-        )
+        means, variances = shift + scale * self.means, scale**2 * self.variances
+        return replace(self, means=means, variances=variances, noises=scale * self.noises)
+
+    def with_errors(self, errors: PerPoint | None) -> Self:
+        """The prediction of observations that also have these known error sds."""
+        return self if errors is None else replace(self, noises=np.hypot(self._noises, errors))
 
     def log_density(self, y: PerPoint) -> PerPoint:
         """Of new observations y."""
@@ -82,8 +89,12 @@ class Prediction:
             low, high = np.where(below, middle, low), np.where(below, high, middle)
         return (low + high) / 2
 
+    @property
+    def _noises(self) -> Float[np.ndarray, "draws #points tasks"]:
+        return self.noises[:, None] if self.noises.ndim == 2 else self.noises
+
     def _sds(self, noisy: bool) -> Float[np.ndarray, "draws points tasks"]:
-        variances = self.variances + noisy * self.noises[:, None, :] ** 2
+        variances = self.variances + noisy * self._noises**2
         return np.sqrt(np.maximum(variances, 1e-200))
 
     def _average(self, values: Float[np.ndarray, "draws points tasks"]) -> PerPoint:

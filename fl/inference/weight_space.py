@@ -1,6 +1,6 @@
-"""The model with its readout left in: θ ~ p(θ), v ~ N(0, I), y = design_θ(x)·v + noise.
+"""The model with its readout left in: θ ~ p(θ), v ~ N(0, I), f = basis_θ(x)·v, y ~ p(y | f).
 
-A model without a readout has only θ here, and its likelihood is the evidence p(y | θ).
+A GP with Gaussian noise has only θ here, and its likelihood is the evidence p(y | θ).
 """
 
 from typing import NamedTuple
@@ -26,9 +26,9 @@ class Weights(NamedTuple):
 
 def readout_shape(problem: Problem) -> tuple[int, int] | None:
     model = problem.model
-    if not isinstance(model, FeatureModel):
-        return None
-    return model.width() + model.output_bias, problem.y.shape[1]
+    if isinstance(model, FeatureModel):
+        return model.width() + model.output_bias, problem.y.shape[1]
+    return (len(problem.x), problem.y.shape[1]) if model.has_explicit_readout() else None
 
 
 def count_weights(problem: Problem) -> int:
@@ -38,7 +38,8 @@ def count_weights(problem: Problem) -> int:
 
 def require_noise(problem: Problem, method: str) -> None:
     """Refuse an explicit readout without noise, whose likelihood has no density."""
-    if readout_shape(problem) and len(problem.x) and float(problem.model.noise.centre.get_value()) == 0:
+    noiseless = problem.model.likelihood is None and float(problem.model.noise.centre.get_value()) == 0
+    if readout_shape(problem) and len(problem.x) and noiseless:
         raise InputError(
             f"{method} moves the readout, which noiseless data would pin down exactly; "
             "raise `model.noise` above 0"
@@ -58,21 +59,27 @@ def _log_prior(model: Model, weights: Weights) -> Scalar:
     return model.at(weights.theta).log_prior() + of_readout
 
 
-def _log_likelihood(model: Model, weights: Weights, x: Inputs, y: Targets) -> Scalar:
+def log_likelihood(model: Model, weights: Weights, x: Inputs, y: Targets) -> Scalar:
     """log p(y | θ, v), constants included."""
     model = model.at(weights.theta)
     if len(x) == 0:
         return jnp.zeros(())
     if weights.readout is None:
         return model.log_evidence(x, y)
-    assert isinstance(model, FeatureModel)
-    residual, noise = y - model.design(x) @ weights.readout, model.noise()
+    if model.likelihood is not None:
+        return model.log_likelihood(x, y, model.basis(x) @ weights.readout).sum()
+    residual, noise = y - model.basis(x) @ weights.readout, model.noise()
     return -0.5 * ((residual / noise) ** 2).sum() - y.size * (jnp.log(noise) + 0.5 * LOG_2PI)
 
 
 def log_joint(problem: Problem, weights: Weights) -> Scalar:
     """log p(y, θ, v)."""
-    return _log_prior(problem.model, weights) + _log_likelihood(problem.model, weights, problem.x, problem.y)
+    return _log_prior(problem.model, weights) + log_likelihood(problem.model, weights, problem.x, problem.y)
+
+
+def takes_minibatches(model: Model) -> bool:
+    """A GP's basis, like known errors, belongs to all the rows together."""
+    return isinstance(model, FeatureModel) and model.takes_subsets()
 
 
 def minibatch(problem: Problem, key: PRNGKeyArray, size: int) -> tuple[Inputs, Targets]:
@@ -81,7 +88,7 @@ def minibatch(problem: Problem, key: PRNGKeyArray, size: int) -> tuple[Inputs, T
     Every row is expected size/rows times, and the cost does not depend on the number of rows.
     """
     rows = len(problem.x)
-    if size >= rows:
+    if size >= rows or not takes_minibatches(problem.model):
         return problem.x, problem.y
     picks = (rows * jnp.arange(size) + jax.random.randint(key, (size,), 0, rows)) // size
     return problem.x[picks], problem.y[picks]
@@ -92,4 +99,4 @@ def log_joint_estimate(problem: Problem, weights: Weights, batch: tuple[Inputs, 
     rows, size = len(problem.x), len(batch[0])
     assert weights.readout is not None or size == rows
     scale = rows / max(size, 1)
-    return _log_prior(problem.model, weights) + scale * _log_likelihood(problem.model, weights, *batch)
+    return _log_prior(problem.model, weights) + scale * log_likelihood(problem.model, weights, *batch)

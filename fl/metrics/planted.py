@@ -76,6 +76,7 @@ def plant(model: Model, dataset: Dataset, key: PRNGKeyArray) -> Dataset:
         y_train=y,
         y_test=f_test + noise * np.asarray(jax.random.normal(noise_key, f_test.shape)),
         y_units=Units.identity(y.shape[1]),
+        subspace=None,
         truth=Truth(None, float(noise), f_test, f_probes),
         notes=(*notes, "The targets are planted: they are drawn from the model's own prior."),
         source=source | {PLANTED: {name: float(value) for name, value in values.items()}},

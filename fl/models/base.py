@@ -1,4 +1,4 @@
-"""A model is a prior over kernels: θ ~ p(θ), f ~ GP(0, K_θ), y = f + noise.
+"""A model is a prior over kernels: θ ~ p(θ), f ~ GP(0, K_θ), y ~ p(y | f).
 
 A `Model` instance holds one value of θ. `model.at(theta)` is the pure way to get another, so a model can
 be passed through `jit`, `grad` and `vmap`.
@@ -15,15 +15,21 @@ from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
 
 from fl.errors import InputError
-from fl.gaussian import Covariance, Dense, Features, Scalar, Targets, draw_normal, plus_identity
+from fl.gaussian import Covariance, Dense, Features, Scalar, Targets, cholesky, draw_normal, plus_identity
 from fl.kernels import Kernel
+from fl.likelihoods import Gaussian
 from fl.models.latent import Hyper, Latent, hyper
 from fl.models.laws import Categorical, UnitLaw
+from fl.models.observation import Observation
+from fl.uneven import Precisions, Uneven
 
 M = TypeVar("M", bound="Model")
 Theta = dict[str, Array]
 Inputs = Float[Array, "rows dim"]
 Points = Float[Array, "points dim"]
+
+JITTER = 1e-9
+"""The share of its mean variance that a Gram's diagonal gains before it is factored without any noise."""
 
 
 class Offer(enum.Enum):
@@ -93,6 +99,9 @@ class Model(nnx.Module):
     program: str = ""
     """If the user's code takes part, a hash of what it computed when the model was built."""
 
+    likelihood: Observation | None = None
+    """None stands for one Gaussian noise on complete targets."""
+
     def __init__(self, config: Any) -> None:
         self.noise = hyper(config, "noise")
         self.output_bias = config.output_bias
@@ -123,7 +132,9 @@ class Model(nnx.Module):
 
     def hypers(self) -> list[Hyper]:
         """Every hyperparameter, fixed or learned."""
-        return [module for _, module in nnx.iter_modules(self) if isinstance(module, Hyper)]
+        idle = self.likelihood and (not self.likelihood.kind.has_noise or self.likelihood.noises is not None)
+        found = (module for _, module in nnx.iter_modules(self) if isinstance(module, Hyper))
+        return [each for each in found if not (idle and each is self.noise)]
 
     def terms(self) -> list[list[Hyper]]:
         """If the kernel is a sum, the hyperparameters of each term, its variance first."""
@@ -186,15 +197,31 @@ class Model(nnx.Module):
 
     def offers(self) -> set[Offer]:
         entries, discrete = len(self.latents()), len(self.choices())
+        readout = isinstance(self, FeatureModel) or self.has_explicit_readout()
         holds = {
             Offer.DIFFERENTIABLE: discrete == 0,
-            Offer.ENUMERABLE: discrete == entries,
-            Offer.READOUT: isinstance(self, FeatureModel),
+            Offer.ENUMERABLE: discrete == entries and not self.has_explicit_readout(),
+            Offer.READOUT: readout,
             Offer.PARAMETERS: entries > 0,
-            Offer.UNKNOWNS: entries > 0 or isinstance(self, FeatureModel),
+            Offer.UNKNOWNS: entries > 0 or readout,
             Offer.BAYESIAN: True,
         }
         return {offer for offer, held in holds.items() if held}
+
+    def has_explicit_readout(self) -> bool:
+        """Whether the likelihood is not Gaussian, so that the readout v of f = `basis`·v must be fitted."""
+        return self.likelihood is not None and not self.likelihood.is_gaussian
+
+    def takes_subsets(self) -> bool:
+        """Whether it can be given only some of its training rows."""
+        return not (self.needs_every_row or (self.likelihood and self.likelihood.errors is not None))
+
+    def drawn_apart(self) -> list[str]:
+        """Student's precisions and any learned tail, if θ holds them. No trajectory moves them."""
+        if self.likelihood is None or self.likelihood.precisions is None:
+            return []
+        latents = self.likelihood.precisions, self.likelihood.parameters["tail"]
+        return [self.name_of(latent) for latent in latents if latent.learned]
 
     def units(self, x: Inputs) -> list[Units]:
         """The groups of units that a sampler may swap, with their features at x."""
@@ -212,8 +239,39 @@ class Model(nnx.Module):
         return self._dense(x, extra_variance)
 
     def log_evidence(self, x: Inputs, y: Targets, extra_variance: ScalarLike = 0.0) -> Scalar:
-        """log p(y | θ)."""
-        return self.covariance(x, extra_variance).log_evidence(y)
+        """log p(y | θ). If θ holds the readout, tempering flattens the likelihood like a Gaussian."""
+        if self.likelihood is None:
+            return self.covariance(x, extra_variance).log_evidence(y)
+        if not len(x):
+            return jnp.zeros((), x.dtype)
+        if (readout := self.likelihood.readout) is None:
+            return self.uneven(x, y, extra_variance).log_evidence()
+        f = self.basis(x) @ readout.value.reshape(-1, y.shape[1])
+        return self.log_likelihood(x, y, f).sum() / (1 + extra_variance / self.noise.centre.get_value() ** 2)
+
+    def log_likelihood(self, x: Inputs, y: Targets, f: Targets) -> Float[Array, "rows #tasks"]:
+        """log p(y | f) of each training target."""
+        if self.likelihood is not None:
+            return self.likelihood.log_prob(self.noise(), x, y, f)
+        return Gaussian().at(noise=self.noise()).log_prob(y, f)
+
+    def basis(self, x: Inputs) -> Float[Array, "rows readouts"]:
+        """B, for which f = Bv at the training rows with v ~ N(0, I). Here, the Gram's Cholesky factor."""
+        gram = self.gram(x, x) + self.output_bias
+        return cholesky(plus_identity(gram, JITTER * jnp.trace(gram) / max(len(x), 1) + 1e-30))
+
+    def noise_precisions(self, x: Inputs, y: Targets, extra_variance: ScalarLike = 0.0) -> Precisions:
+        assert self.likelihood is not None
+        return self.likelihood.noise_precisions(self.noise(), x, y, extra_variance)
+
+    def uneven(self, x: Inputs, y: Targets, extra_variance: ScalarLike = 0.0) -> Uneven:
+        """What takes the place of `covariance` if the Gaussian noise differs between targets."""
+        precisions = self.noise_precisions(x, y, extra_variance)
+        return Uneven.of_gram(self.gram(x, x) + self.output_bias, y, precisions)
+
+    def condition_number(self, x: Inputs, y: Targets) -> Scalar:
+        """That of the matrix which the evidence factors."""
+        return (self.uneven(x, y) if self.likelihood and len(x) else self.covariance(x)).condition_number()
 
     def condition_bound(self, x: Inputs) -> Scalar:
         """tr K/σ² + 1, which bounds the ratio of the covariance's eigenvalues with nothing to factor."""
@@ -225,6 +283,12 @@ class Model(nnx.Module):
         """The mean and variance of f at `at`, given θ and the data."""
         mean, explained = self._dense(x).condition(y, self.gram(x, at) + self.output_bias)
         return mean, jnp.maximum(self.variances(at) + self.output_bias - (explained**2).sum(0), 0)
+
+    def condition(self, x: Inputs, y: Targets, cross: Float[Array, "rows points"]) -> tuple[Array, Array]:
+        """As `Dense.condition`, for the covariance of these rows."""
+        if self.needs_every_row and len(x):
+            raise InputError("the torus model gives no joint covariance; use `draw_functions`")
+        return self._dense(x).condition(y, cross)
 
     def draw_f(self, key: PRNGKeyArray, x: Inputs, y: Targets, at: Points) -> Float[Array, "points tasks"]:
         """A joint draw of f at `at`, given θ and the data."""
@@ -239,7 +303,12 @@ class Model(nnx.Module):
         return 8 * rows**2
 
     def _dense(self, x: Inputs, extra_variance: ScalarLike = 0.0) -> Dense:
-        return Dense(plus_identity(self.gram(x, x) + self.output_bias, self.noise() ** 2 + extra_variance))
+        return Dense(plus_identity(self.gram(x, x) + self.output_bias, self._variance(x) + extra_variance))
+
+    def _variance(self, x: Inputs) -> Scalar:
+        if self.likelihood is not None and len(x):
+            raise InputError("this needs one Gaussian noise on complete targets; see `model.likelihood`")
+        return self.noise() ** 2
 
 
 class FeatureModel(Model):
@@ -279,7 +348,13 @@ class FeatureModel(Model):
         return (self.features(x) ** 2).sum(1)
 
     def covariance(self, x: Inputs, extra_variance: ScalarLike = 0.0) -> Features:
-        return Features(self.design(x), self.noise() ** 2 + extra_variance)
+        return Features(self.design(x), self._variance(x) + extra_variance)
+
+    def basis(self, x: Inputs) -> Float[Array, "rows readouts"]:
+        return self.design(x)
+
+    def uneven(self, x: Inputs, y: Targets, extra_variance: ScalarLike = 0.0) -> Uneven:
+        return Uneven.of_features(self.design(x), y, self.noise_precisions(x, y, extra_variance))
 
     def predict(
         self, x: Inputs, y: Targets, at: Points

@@ -9,13 +9,15 @@ from jaxtyping import PRNGKeyArray
 
 from fl.backend import key_from
 from fl.errors import InputError, nearest
+from fl.likelihoods import Likelihood
 from fl.models.base import Model
+from fl.models.observing import Rows, observing
 from fl.models.own_code import has_own_code, hash_of
-from fl.options import NonNegative, Options, Positive, Prior
+from fl.options import LikelihoodName, NonNegative, Options, Positive, Prior
 
 
 class ModelSpec(Options):
-    """The options of a prior over kernels: θ ~ p(θ), f ~ GP(0, K_θ), y = f + noise.
+    """The options of a prior over kernels: θ ~ p(θ), f ~ GP(0, K_θ), y ~ p(y | f).
 
     Every model takes the options below. For a model of your own, subclass this, list further options as
     annotated attributes, and define `build`.
@@ -23,7 +25,10 @@ class ModelSpec(Options):
     Parameters
     ----------
     noise
-        The sd of the Gaussian noise.
+        The sd of Gaussian noise, or the scale of Student's.
+    likelihood
+        `gaussian`, `student-t`, `bernoulli`, `categorical`, or an object of `fl.likelihoods`. Unless it is
+        given, labels are classified and numbers have Gaussian noise.
     output_bias
         Add an N(0, 1) constant to f. Grams leave it out.
     learn
@@ -42,6 +47,7 @@ class ModelSpec(Options):
     role: ClassVar[str] = "model"
 
     noise: NonNegative = 0.1
+    likelihood: Likelihood | LikelihoodName | None = None
     output_bias: bool = False
     learn: tuple[str, ...] = ()
     priors: Mapping[str, Prior] = field(default_factory=dict)
@@ -59,8 +65,8 @@ class ScaledSpec(ModelSpec):
     ard: bool = False
 
 
-def built(spec: object, dim: int, stream: np.random.SeedSequence) -> Model:
-    """The model, once it is known to hold all that is to be learned."""
+def built(spec: object, dim: int, stream: np.random.SeedSequence, rows: Rows | None = None) -> Model:
+    """The model for these training rows, once it is known to hold all that is to be learned."""
     if not isinstance(spec, ModelSpec):
         raise InputError(f"{spec!r} is not a model; give one such as fl.models.BNN() or fl.models.GP(kernel)")
     model = spec.build(dim, key_from(stream))
@@ -68,6 +74,7 @@ def built(spec: object, dim: int, stream: np.random.SeedSequence) -> Model:
         raise InputError(f"{type(spec).__name__}.build returns a {type(model).__name__}, not an fl Model")
     if has_own_code(model):
         model.program = hash_of(model, dim)
+    model = observing(model, spec, rows or Rows.none(dim, spec))
     learned = {hyper.kind for hyper in model.learned_hypers().values()}
     for name in (name for name in spec.learn if name not in learned):
         guess = nearest(name, {hyper.kind for hyper in model.hypers()} - {name})

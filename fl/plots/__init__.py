@@ -10,6 +10,7 @@ from fl.plots.frequencies import frequency_figure
 from fl.plots.grams import gram_figure
 from fl.plots.layers import layer_figure
 from fl.plots.members import member_figures
+from fl.plots.path import path_figure
 from fl.plots.recovery import profile_figure, recovery_figure
 from fl.plots.theory import theory_figures
 from fl.plots.traces import trace_figure
@@ -27,6 +28,7 @@ def run_figures(posterior: Posterior, dataset: Dataset, evaluation: Evaluation) 
         "recovery": recovery_figure(dataset, evaluation),
         "frequencies": frequency_figure(dataset, evaluation) if "unit_ranks" in evaluation.arrays else None,
         "traces": trace_figure(posterior),
+        "path": path_figure(posterior),
         **theory_figures(posterior, evaluation.metrics, evaluation.arrays),
         **member_figures(posterior, evaluation.arrays),
     }

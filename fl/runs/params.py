@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from fl.config import Config, DataConfig, ModelConfig
+from fl.config.adapters.likelihood import OPTIONS
 from fl.config.adapters.model import KINDS, NOT_OPTIONS
 from fl.config.files import Settings, options, settings_of
 from fl.config.references import ARRAYS, is_reference
@@ -37,7 +38,7 @@ def _unused_by_model(model: ModelConfig) -> Iterator[str]:
         yield from (name for name in priors if name.removesuffix("_prior") not in learned)
     if model.kind not in KINDS:
         return  # The config of a model of the user's own holds only the options that it has.
-    known = {*KINDS[model.kind].option_names(), *NOT_OPTIONS, *priors, "period"}
+    known = {*KINDS[model.kind].option_names(), *NOT_OPTIONS, *OPTIONS, *priors, "period"}
     yield from (name for name in vars(model) if name not in known)
     if "lengthscale" not in (model.learn or ()):
         yield "ard"

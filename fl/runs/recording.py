@@ -15,6 +15,7 @@ from fl.experiment import prior_key
 from fl.inference import Posterior, checked, run_method
 from fl.metrics import evaluate
 from fl.metrics.downstream import downstream_metrics
+from fl.metrics.path import with_teacher_curves
 from fl.runs import artifacts, descriptions
 from fl.runs.bar import Bar
 from fl.runs.checkpoints import Cost
@@ -48,10 +49,10 @@ def carry_out(job: Job, functions: Mapping[str, Callable], tracker: Tracker, det
             bar.tell(job.experiment.dataset.notes)
             bar.say("compiling")
             method = job.experiment.method
-            with Watcher(tracker, signals, job.cost, detail.curve_points) as watcher:
+            with Watcher(tracker, signals, job.cost, detail.curve_points, job.experiment.dataset) as watcher:
                 progress = run_method(method, job.progress, [watcher, bar])
                 bar.say("checking")
-                posterior = checked(method.finish(progress))
+                posterior = with_teacher_curves(checked(method.finish(progress)), job.experiment.dataset)
             result = _measured(job, tracker, posterior, watcher.cost, bar, detail.figures)
             own, failures = user_metrics(result, functions)
             if failures and detail.needs_metrics:

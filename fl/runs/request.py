@@ -123,6 +123,10 @@ class Request:
             if budgets_of(config) != budgets_of(self.config):
                 asked = asked | {name: value for name, value in budgets_of(config).items() if name in given}
                 config = build_config(stored | given | asked)
+        if (
+            self.config.model.likelihood
+        ):  # The model's defaults then depend on the rows, which are not read yet.
+            return config, asked
         # The method's options are compared once it has resolved them.
         self.refuse_changes(replace(config, model=resolve_model(config), inference=self.config.inference))
         return config, asked

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from fl.backend import cache_compilation
 from fl.config import Config
 from fl.config.adapters.data import downstream_of
-from fl.config.adapters.model import spec_of
+from fl.config.adapters.model import built_for, spec_of
 from fl.config.files import build_config, config_hash, settings_of
 from fl.config.user_code import Code, explained
 from fl.data.dataset import Dataset
@@ -28,7 +28,6 @@ from fl.metrics import ntk, ntk_limit
 from fl.metrics.downstream import downstream_metrics, learned_blocks, noise_of
 from fl.models import ModelSpec
 from fl.models.flax_function import FlaxModule
-from fl.models.spec import built
 from fl.runs.artifacts import fetch, read_outcome
 from fl.runs.objects import handed_over
 from fl.runs.request import Request
@@ -68,6 +67,18 @@ class Result:
         """The prediction at the rows of x. Both are in the user's units; a frame's columns go by name."""
         units = self.dataset.y_units
         return self.posterior.predict(self._inputs(x)).rescaled(units.shift, units.scale)
+
+    def covariance(self, x: ArrayLike) -> Float[np.ndarray, "tasks rows rows"]:
+        """The posterior covariance of each task's f between the rows of x, in the user's units."""
+        return self.posterior.covariance(self._inputs(x)) * self.dataset.y_units.scale[:, None, None] ** 2
+
+    def draw_functions(
+        self, x: ArrayLike, count: int = 1, seed: int = 0, noisy: bool = False
+    ) -> Float[np.ndarray, "count rows tasks"]:
+        """Draws of f, each of which is one function at all the rows of x. If `noisy`, they are of y."""
+        return self.dataset.y_units.to_user(
+            self.posterior.draw_functions(self._inputs(x), count, seed, noisy)
+        )
 
     def gram(
         self, x: ArrayLike, z: ArrayLike | None = None, layer: int | None = None
@@ -205,7 +216,7 @@ def result_of(tracker: Tracker, code: Code | None = None, moved: Config | None =
         outcome = read_outcome(folder)
         dataset = read_dataset(folder, config, code)
         spec = spec_of(config.model, code, dataset.x_units)
-        model = built(spec, len(dataset.inputs), config.stream("features"))
+        model = built_for(spec, config, dataset)
         if request.module:
             request.module.require_same(model, dataset.probes)
         posterior = read_posterior(folder, model)

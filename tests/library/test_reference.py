@@ -16,7 +16,16 @@ import fl
 ROOT = Path(__file__).parents[2]
 PACKAGES = [
     importlib.import_module(f"fl{name}")
-    for name in ("", ".data", ".inference", ".kernels", ".models", ".sklearn")
+    for name in (
+        "",
+        ".data",
+        ".finite_width",
+        ".inference",
+        ".kernels",
+        ".likelihoods",
+        ".models",
+        ".sklearn",
+    )
 ]
 PUBLIC = {
     f"{package.__name__}.{name}": found

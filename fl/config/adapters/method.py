@@ -38,6 +38,10 @@ def _class_and_options(config: InferenceConfig, code: Code) -> tuple[type[Method
     return importlib.import_module("fl.compat.methods").class_in_package(config.method), {}
 
 
+def takes_missing_targets(config: InferenceConfig, code: Code) -> bool:
+    return config.method == "auto" or _class_and_options(config, code)[0].likelihoods != "one noise"
+
+
 def method_of(
     config: InferenceConfig, problem: Problem, stream: np.random.SeedSequence, code: Code
 ) -> Method:

@@ -8,15 +8,19 @@ import numpy as np
 
 from fl import models
 from fl.config import Config, ModelConfig, Prior, resolve_model
+from fl.config.adapters.likelihood import OPTIONS, likelihood_flags, likelihood_in
 from fl.config.adapters.shared import label, own_class, own_function, refuse_twice, showing
 from fl.config.files import Settings, flag, settings_of
+from fl.config.likelihood import OF_CLASSES
 from fl.config.references import Reference, is_reference
 from fl.config.user_code import Code
-from fl.data.dataset import Units
+from fl.data.dataset import Dataset, Units
 from fl.errors import InputError
 from fl.expression import reads_smoothness, with_period
-from fl.models import ModelSpec
+from fl.models import Model, ModelSpec
 from fl.models.kernel_spec import USUAL_SMOOTHNESS
+from fl.models.observing import Rows
+from fl.models.spec import built
 
 KINDS: dict[str, type[ModelSpec]] = {
     "bnn": models.BNN,
@@ -36,6 +40,8 @@ def _flags(config: ModelConfig, code: Code) -> dict[str, Any]:
     """The values that the flags give, as a spec's options."""
     names = (entry.name for entry in fields(config) if not entry.name.endswith("_prior"))
     values = {n: v for n in names if n not in NOT_OPTIONS and (v := getattr(config, n)) is not None}
+    if likelihood := likelihood_in(config, code):
+        values = {name: v for name, v in values.items() if name not in OPTIONS} | {"likelihood": likelihood}
     if config.widths:
         values["width"] = config.widths
     for name in ("kernel", "module"):
@@ -108,15 +114,21 @@ def _own_spec(config: ModelConfig, code: Code, usual: dict[str, Any]) -> ModelSp
 
 def resolved_model(config: Config, code: Code, units: Units | None = None) -> tuple[ModelConfig, ModelSpec]:
     """The flags with every default filled in, and their model."""
-    model = resolve_model(config)
+    likelihood = likelihood_in(config.model, code)
+    noisy = likelihood is None or likelihood.has_noise
+    model = resolve_model(config, len(units.scale) if units else None, noisy)
     if not is_reference(model.kind):
         return model, spec_of(model, code, units)
-    usual = resolve_model(
-        replace(config, model=ModelConfig(learn=("noise",) if "noise" in (model.learn or ()) else None))
-    )
-    spec = _own_spec(model, code, {"noise": usual.noise, "learn": usual.learn})
+    learn = ("noise",) if "noise" in (model.learn or ()) else None
+    usual = resolve_model(replace(config, model=ModelConfig(learn=learn)), noisy=noisy)
+    spec = _own_spec(model, code, {"learn": usual.learn} | ({"noise": usual.noise} if noisy else {}))
     shown = {name: value for name, value in spec.options().items() if name not in (*NOT_OPTIONS, "module")}
     return showing(model, shown), spec
+
+
+def built_for(spec: ModelSpec, config: Config, dataset: Dataset) -> Model:
+    rows = Rows(dataset.x_train, dataset.y_train, dataset.errors_train, dataset.classes)
+    return built(spec, len(dataset.inputs), config.stream("features"), rows)
 
 
 def model_settings(spec: ModelSpec) -> tuple[Settings, dict[str, Any]]:
@@ -124,11 +136,14 @@ def model_settings(spec: ModelSpec) -> tuple[Settings, dict[str, Any]]:
     if not isinstance(spec, ModelSpec):
         raise InputError(f"{spec!r} is not a model; give one such as fl.models.BNN() or fl.models.GP(kernel)")
     kind, values = next((name for name, cls in KINDS.items() if type(spec) is cls), None), spec.options()
-    priors = values.pop("priors")
+    priors, likelihood = values.pop("priors"), likelihood_flags(values.pop("likelihood"))
     kernels = values.get("kernel", ""), *values.get("kernels", ())
-    has_flags = all(hasattr(ModelConfig(), f"{name}_prior") for name in priors)
+    has_flags = all(hasattr(ModelConfig(), f"{name}_prior") for name in priors) and likelihood is not None
     if kind in (None, "module") or not has_flags or not all(isinstance(each, str) for each in kernels):
-        return {"model.kind": label(spec)}, {"model.kind": spec}
+        return settings_of({"model": {"kind": label(spec), **(likelihood or {})}}), {"model.kind": spec}
+    values |= likelihood or {}
+    if values.get("likelihood") in OF_CLASSES:
+        del values["noise"]
     if isinstance(widths := values.get("width"), tuple):
         values |= (
             {"width": widths[0]}

@@ -66,7 +66,7 @@ def _moments(theta: Array, gradient: Array) -> Array:
 
 def _renewed(adaptation: Adaptation, target: Target) -> Adaptation:
     step_size, masses = jnp.exp(adaptation.averaging.log_step_size_avg), {}
-    hypers = target.model.learned_hypers()
+    hypers = target.model.learned_hypers().keys() & adaptation.sums.keys()
     for name, sums in adaptation.sums.items():
         means = sums / adaptation.seen
         # On the way to the mode the gradient has a mean, which says nothing of the curvature.

@@ -1,6 +1,7 @@
 """The collapsed sampler: HMC on θ with the readout integrated out, between jumps that HMC cannot make."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Literal
 
 import jax
@@ -11,6 +12,7 @@ from fl.errors import InputError
 from fl.inference.chains import Chains, advance_chains, init_chains
 from fl.inference.collapsed import lifting, schedule
 from fl.inference.collapsed.iteration import Rung, Shared, first_rung, step
+from fl.inference.collapsed.latent_variables import augmented
 from fl.inference.collapsed.moves import Target
 from fl.inference.collapsed.moves.hamiltonian import Reach, uses_short_trajectory
 from fl.inference.collapsed.moves.swaps import TOLERATED_DRIFT
@@ -18,9 +20,10 @@ from fl.inference.collapsed.schedule import LENGTH, TRAJECTORIES, Measurements, 
 from fl.inference.collapsed.tempering import ladder
 from fl.inference.mcmc.diagnostics import diagnose
 from fl.inference.mcmc.sampler import MONITOR, Sampler, section_of
-from fl.inference.method import Plan, Progress, Records
+from fl.inference.method import Plan, Problem, Progress, Records
 from fl.inference.optimise.objective import weight_names
 from fl.inference.posterior import Posterior
+from fl.inference.weight_space import readout_shape
 from fl.models import Offer, Theta
 from fl.options import Natural
 
@@ -36,7 +39,9 @@ class HMC(Sampler):
     """The exact sampler: Markov chains on θ under p(θ)·N(y; 0, K_θ + σ²I), with the readout integrated out.
 
     Hamiltonian trajectories alternate with moves that cross between modes, such as swaps of hidden units.
-    Warm-up decides how much work the posterior needs. It also takes the options of `Sampler`.
+    Warm-up decides how much work the posterior needs. Student's noise is made Gaussian by a precision for
+    each target, and under any other likelihood the readout is sampled too. It also takes the options of
+    `Sampler`.
 
     Parameters
     ----------
@@ -65,6 +70,7 @@ class HMC(Sampler):
 
     name = "hmc"
     uses_gradients = True
+    likelihoods = "any"
     needs = frozenset({Offer.BAYESIAN})
     advice = (
         "resume with more `method.draws` or with `method.target_ess=400`; if R-hat stays high, "
@@ -78,19 +84,27 @@ class HMC(Sampler):
     def derived(self) -> dict[str, Any]:
         if self.trajectory == "lifted" and (reason := self._against_lifting()):
             raise InputError(f"`method.trajectory='lifted'` cannot fit this model: {reason}; leave it out")
-        if self.trajectory == "long" and not weight_names(self.problem.model):
+        explicit = self._sampled.model.has_explicit_readout()
+        if self.trajectory == "long" and not (explicit or weight_names(self.problem.model)):
             raise InputError("`method.trajectory='long'` needs a model with learned weights; leave it out")
-        return super().derived()
+        if self.float32 and self.problem.model.likelihood is not None:
+            raise InputError("`method.precision='float32'` needs one Gaussian noise; leave it out")
+        return super().derived() | ({"trajectory": self.trajectory or "long"} if explicit else {})
+
+    def kept_floats(self) -> int:
+        readouts, tasks = readout_shape(self.problem) or (0, 0)
+        each = readouts * tasks * self.problem.model.has_explicit_readout()
+        return super().kept_floats() + self.chains * max(self.max_draws or 0, self.draws) * each
 
     def initial_state(self) -> Rung:
-        chains = init_chains(first_rung, self.problem, self.key, self.chains)
+        chains = init_chains(first_rung, self._sampled, self.key, self.chains)
         one_rung = self._retuned(jax.tree.map(lambda values: values[:, None], chains), self.trajectory)
         return self._tempered(one_rung, max(self.rungs, 1), float(self.problem.model.noise()))
 
     def chains_of(self, progress: Progress) -> Chains:
         now, start = self._schedule(progress), progress.marks["warmup_end"] - self.warmup
         annealed = self.warmup // 2 * (start == progress.marks.get("annealing_start", 0))
-        shared = Shared(self.problem, *np.array([start, self.warmup, now.effort, now.period], np.int64))
+        shared = Shared(self._sampled, *np.array([start, self.warmup, now.effort, now.period], np.int64))
         if now.trajectory == "long":
             most = schedule.most_leapfrogs(schedule.gradient_work(self._target))
             shared = shared._replace(
@@ -156,9 +170,13 @@ class HMC(Sampler):
             int(effort), progress.state.extra_variance.shape[1], int(period), self.trajectory or chosen
         )
 
+    @cached_property
+    def _sampled(self) -> Problem:
+        return augmented(self.problem)
+
     @property
     def _target(self) -> Target:
-        return Target(*self.problem[:3])
+        return Target(*self._sampled[:3])
 
     def _against_lifting(self) -> str | None:
         return "it needs float64" if self.float32 else lifting.refusal(self._target)

@@ -8,6 +8,7 @@ import optax
 from jaxtyping import Array, PRNGKeyArray, ScalarLike
 
 from fl.inference.collapsed import adaptation, lifting, schedule
+from fl.inference.collapsed.latent_variables import recorded
 from fl.inference.collapsed.moves import Info, Target, hamiltonian, in_turn
 from fl.inference.collapsed.moves.hamiltonian import Reach
 from fl.inference.collapsed.moves.lifted import lifted_trajectory
@@ -43,11 +44,10 @@ class Shared(NamedTuple):
 
 def first_rung(problem: Problem, key: PRNGKeyArray) -> Rung:
     model = problem.model
-    theta = near_centres(model, model.draw_theta(key))
+    theta, target = near_centres(model, model.draw_theta(key)), Target(*problem[:3])
     if "noise" in theta and problem.y.size:
         # Too little noise at the start recruits wild units to fit it, and those are slow to leave.
-        theta["noise"] += jnp.maximum(jnp.log(0.5 * problem.y.std() / model.noise()), 0)
-    target = Target(*problem[:3])
+        theta["noise"] += jnp.maximum(jnp.log(0.5 * target.spread() / model.noise()), 0)
     held = jnp.zeros(width, int) if (width := schedule.swap_only_width(target)) else None
     return Rung(theta, adaptation.start(target, theta), jnp.zeros(()), held)
 
@@ -137,6 +137,5 @@ def step(shared: Shared, rungs: Rung, key: PRNGKeyArray, number: Array) -> tuple
             keys[0], target, rungs.theta, rungs.extra_variance, number % 2
         )
         rungs = rungs._replace(theta=theta)
-    return rungs, record | {"rungs": jnp.asarray(count)} | theta_records(
-        {n: v[0] for n, v in rungs.theta.items()}
-    )
+    theta, readout = recorded(shared.problem, keys[0], {name: v[0] for name, v in rungs.theta.items()})
+    return rungs, record | {"rungs": jnp.asarray(count)} | theta_records(theta) | readout

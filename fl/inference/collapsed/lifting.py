@@ -26,6 +26,8 @@ def refusal(target: Target) -> str | None:
     model = target.model
     if not (isinstance(model, NetworkModel) and model.network.layers[0].learned):
         return "it needs a BNN"
+    if model.likelihood is not None:
+        return "it needs one Gaussian noise"
     if target.y.shape[1] != 1 or not len(target.y):
         return "it needs training rows with one target"
     if model.network.layers[0].activation == "relu":

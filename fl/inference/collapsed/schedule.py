@@ -22,6 +22,7 @@ from fl.inference.collapsed.moves import (
     sweep,
 )
 from fl.inference.collapsed.moves.hamiltonian import MOST_DOUBLINGS, swappable
+from fl.inference.collapsed.moves.precisions import redraw_precisions
 from fl.inference.collapsed.tempering import rungs_needed
 from fl.models import FeatureModel, Theta
 
@@ -146,13 +147,15 @@ def gradient_work(target: Target) -> float:
     """About how many multiply-adds a gradient is worth, by its leading term."""
     model, rows = target.model, len(target.x)
     width = model.width() if isinstance(model, FeatureModel) else rows
-    return 1e5 + rows * (width * min(rows, width) + sum(v.size for v in model.theta().values()))
+    factored = 0 if isinstance(model, FeatureModel) and model.has_explicit_readout() else min(rows, width)
+    return 1e5 + rows * (width * factored + sum(v.size for v in model.theta().values()))
 
 
 def gradient_free_moves(target: Target, effort: ScalarLike = 1) -> list[Move]:
     """Every move that needs no tuning. One that does not apply to the model does nothing."""
     moves: list[Move] = [gibbs_step, rescale, jump_modes]
-    for group in range(len(target.model.units(target.x))):
+    moves += [redraw_precisions] if target.model.drawn_apart() else []
+    for group in range(len(target.swappable_units())):
         moves += [partial(sweep, group=group), partial(redraw, group=group, effort=effort)]
     return moves
 

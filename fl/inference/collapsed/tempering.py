@@ -51,7 +51,7 @@ def annealing_variance(target: Target, done: Array, annealed: ScalarLike) -> Sca
 
     The whole sd falls geometrically from half that of y to the noise, or to a thousandth if that is learned.
     """
-    first, progress = 0.5 * target.y.std(), done / jnp.maximum(annealed, 1)
+    first, progress = 0.5 * target.spread(), done / jnp.maximum(annealed, 1)
     if target.model.noise.learned:
         variance = (first * 2e-3**progress) ** 2
     else:

@@ -27,6 +27,7 @@ class WeightSampler(Sampler):
     """A sampler that draws the readout too, where the model has one."""
 
     uses_gradients = True
+    likelihoods = "any"
 
     def derived(self) -> dict[str, Any]:
         require_noise(self.problem, self.name)

@@ -1,5 +1,6 @@
 """The precision of a normal approximation to p(θ | y) at a point."""
 
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from fl.models import FeatureModel, Hyper, Model, Theta
 from fl.models.laws import UnitLaw
 
 FISHER_SAMPLES = 256
+DIFFERENCE = 1e-4
 FLAT_PHASE = 1 / (2 * np.pi)
 """The precision at which a normal curve of height 1 has area 2π, as a flat phase does."""
 
@@ -39,7 +41,7 @@ class Precision(NamedTuple):
 
 
 @jax.jit
-def _prior_precision(model: Model) -> Array:
+def _prior_precisions(model: Model) -> Theta:
     """Its curvature for a hyperparameter. Weights get 1, since a Student-t's is negative in the tails."""
     precisions = {}
     for name, latent in model.latents().items():
@@ -50,14 +52,25 @@ def _prior_precision(model: Model) -> Array:
         elif isinstance(law, UnitLaw) and law.periodic:
             precision = precision.at[:, -1].set(FLAT_PHASE)
         precisions[name] = precision
-    return ravel_pytree(precisions)[0]
+    return precisions
+
+
+def prior_precision(model: Model, names: Collection[str]) -> Float[np.ndarray, " size"]:
+    precisions = jax.device_get(_prior_precisions(model))
+    return np.concatenate([precisions[name].ravel() for name in sorted(names)])
 
 
 @jax.jit
 def _hessian_row(problem: Problem, theta: Theta, key: PRNGKeyArray, index: Array) -> Array:
     vector, unravel = ravel_pytree(theta)
     gradient = jax.grad(lambda moved: negative_log_posterior(problem, unravel(moved), key))
-    return jax.jvp(gradient, (vector,), (jnp.zeros_like(vector).at[index].set(1),))[1]
+    direction = jnp.zeros_like(vector).at[index].set(1)
+    if problem.model.has_explicit_readout():  # Laplace's evidence has only a first derivative.
+        before, after = jax.lax.map(
+            gradient, vector[None] + jnp.outer(jnp.array([-1, 1]) * DIFFERENCE, direction)
+        )
+        return (after - before) / (2 * DIFFERENCE)
+    return jax.jvp(gradient, (vector,), (direction,))[1]
 
 
 @jax.jit
@@ -98,7 +111,7 @@ def _fisher_diagonal(problem: Problem, theta: Theta, key: PRNGKeyArray, samples:
 
 def hessian(problem: Problem, theta: Theta, key: PRNGKeyArray) -> Precision:
     """Of −log p(y, θ). Its values may be negative."""
-    scale = np.sqrt(np.asarray(_prior_precision(problem.model.at(theta))))
+    scale = np.sqrt(prior_precision(problem.model.at(theta), theta))
     rows = np.array(on_all_cores(partial(_hessian_row, problem, theta, key), np.arange(len(scale))))
     return Precision(scale, *np.linalg.eigh((rows + rows.T) / 2 / np.outer(scale, scale)))
 
@@ -109,21 +122,34 @@ def average_information(problem: Problem, theta: Theta) -> Precision:
     Its mean over y is the Fisher information of p(y | θ). It is positive, and its rank is at most the number
     of targets, so it needs no matrix of θ by θ.
     """
-    scale = np.sqrt(np.asarray(_prior_precision(problem.model.at(theta))))
-    size, (rows, tasks) = len(scale), problem.y.shape
+    scale, rows = np.sqrt(prior_precision(problem.model.at(theta), theta)), len(problem.y)
     if rows == 0:
-        return Precision(scale, np.ones(size), None)
-    by_column, alpha = size <= rows * tasks, _solve(problem, theta, problem.y)
-    part = partial(_sensitivity, by_column, problem, theta, alpha)
-    parts = np.array(on_all_cores(part, np.arange(min(size, rows * tasks))))
+        return Precision(scale, np.ones(len(scale)), None)
+    alpha = _solve(problem, theta, problem.y)
+    return low_rank(
+        scale,
+        problem.y.size,
+        lambda by_column, index: _sensitivity(by_column, problem, theta, alpha, index),
+        lambda b: np.asarray(_solve(problem, theta, b.reshape(rows, -1))).reshape(b.shape) / 2,
+    )
+
+
+def low_rank(
+    scale: Float[np.ndarray, " size"],
+    targets: int,
+    sensitivity: Callable[[bool, Array], Array],
+    middle: Callable[[np.ndarray], np.ndarray],
+) -> Precision:
+    """diag(scale²) + UᵀMU. `sensitivity` gives a column or else a row of U, and `middle` multiplies by M."""
+    by_column = len(scale) <= targets
+    parts = np.array(on_all_cores(partial(sensitivity, by_column), np.arange(min(len(scale), targets))))
     basis, reduced = np.linalg.qr((parts if by_column else parts.T) / scale[:, None])
-    solved = np.asarray(_solve(problem, theta, reduced.T.reshape(rows, -1))).reshape(rows * tasks, -1)
-    values, vectors = np.linalg.eigh(reduced @ solved / 2)
+    values, vectors = np.linalg.eigh(reduced @ middle(reduced.T))
     return Precision(scale, 1 + np.maximum(values, 0), basis @ vectors)
 
 
 def diagonal_fisher(problem: Problem, theta: Theta, key: PRNGKeyArray) -> Precision:
     """The prior's precision plus the diagonal of the Fisher information of p(y | θ)."""
-    prior = np.asarray(_prior_precision(problem.model.at(theta)))
+    prior = prior_precision(problem.model.at(theta), theta)
     fisher = np.asarray(_fisher_diagonal(problem, theta, key, FISHER_SAMPLES))
     return Precision(np.sqrt(prior), 1 + fisher / prior, None)

@@ -54,6 +54,7 @@ class EmpiricalBayes(Optimiser):
 
     name = "empirical-bayes"
     in_nats = True
+    likelihoods = "gaussian"
     needs = frozenset({Offer.DIFFERENTIABLE, Offer.PARAMETERS})
 
     def takes_minibatches(self) -> bool:

@@ -12,6 +12,7 @@ from fl.inference.method import Problem, Progress
 from fl.inference.optimise.mode import ModeFinder, negative_log_posterior, stages
 from fl.inference.optimise.objective import READOUT, Objective, Point, theta_of, weight_names
 from fl.inference.optimise.outcome import Outcome, loss_curve
+from fl.inference.optimise.readout_mode import Joint
 from fl.inference.posterior import Posterior
 from fl.inference.weight_space import (
     Weights,
@@ -20,14 +21,19 @@ from fl.inference.weight_space import (
     minibatch,
     readout_shape,
     require_noise,
+    takes_minibatches,
 )
-from fl.models import FeatureModel, Offer, Theta
+from fl.models import FeatureModel, Theta
 
 
 @jax.jit
 def _best_readout(problem: Problem, theta: Theta) -> Array:
     model = problem.model.at(theta)
+    if model.has_explicit_readout():
+        return Joint.of(model, problem.x, problem.y).mode()
     assert isinstance(model, FeatureModel)
+    if model.likelihood:
+        return model.uneven(problem.x, problem.y).readout_mean()
     return model.covariance(problem.x).readout_mean(problem.y)
 
 
@@ -61,7 +67,14 @@ class MAP(ModeFinder):
     name = "map"
 
     def takes_minibatches(self) -> bool:
-        return Offer.READOUT in self.problem.model.offers()
+        return takes_minibatches(self.problem.model)
+
+    @property
+    def _moves_readout(self) -> bool:
+        """With no small noise to stiffen it, the joint problem is cheaper than a mode for each gradient."""
+        model = self.problem.model
+        gentle = model.likelihood is not None and not model.likelihood.kind.has_noise
+        return bool(self.minibatch_size or (gentle and stages(model)[1]))
 
     def objectives(self) -> list[Objective]:
         require_noise(self.problem, self.name)
@@ -69,6 +82,11 @@ class MAP(ModeFinder):
         if self.minibatch_size:
             loss = _Minibatch(self.minibatch_size)
             return [first, Objective(loss, (*free, READOUT), stochastic=True, condition=None, tolerance=1.0)]
+        if self._moves_readout:
+            return [
+                first,
+                Objective(_Minibatch(len(self.problem.x)), (*free, READOUT), condition=None).loosened(),
+            ]
         if not free:
             return [first]
         if readout_shape(self.problem):
@@ -78,7 +96,7 @@ class MAP(ModeFinder):
     def initial_points(self) -> dict[str, np.ndarray]:
         points, shape = super().initial_points(), readout_shape(self.problem)
         return (
-            points | {READOUT: np.zeros((self.copies, *shape))} if shape and self.minibatch_size else points
+            points | {READOUT: np.zeros((self.copies, *shape))} if shape and self._moves_readout else points
         )
 
     def weights(self, outcome: Outcome) -> Weights:

@@ -11,7 +11,7 @@ from fl.gaussian import Scalar
 from fl.inference.method import Problem
 from fl.inference.optimise.objective import READOUT, Point, condition_number
 from fl.inference.weight_space import minibatch
-from fl.models import FeatureModel, Model, Theta
+from fl.models import Model, Theta
 from fl.models.laws import LOG_2PI, UnitLaw
 
 MEAN, LOG_SD = "mean/", "log_sd/"
@@ -74,6 +74,7 @@ class WeightSpaceLoss:
     """−ELBO of q(θ)·q(v), from one draw of θ and one minibatch. The expectation over v is exact:
 
     E‖y − Φv‖² = ‖y − Φm‖² + Σ_j s_j²‖φ_j‖², and KL(q(v) ‖ p(v)) = Σ_j (m_j² + s_j² − 1)/2 − log s_j.
+    Under any but one Gaussian noise, each row's f is drawn from its own normal, in a mirrored pair.
     """
 
     batch_size: int | None
@@ -81,13 +82,17 @@ class WeightSpaceLoss:
     def __call__(self, problem: Problem, point: Point, key: PRNGKeyArray) -> Scalar:
         theta_key, batch_key = jax.random.split(key)
         model = problem.model.at(draw_theta(problem.model, point, theta_key))
-        assert isinstance(model, FeatureModel)
         mean, log_sd = point[MEAN + READOUT], point[LOG_SD + READOUT]
         variance = jnp.exp(2 * log_sd)
         bound = model.log_prior() + entropy(model, point) - ((mean**2 + variance - 1) / 2 - log_sd).sum()
         if rows := len(problem.x):
             x, y = minibatch(problem, batch_key, self.batch_size or rows)
-            design, noise = model.design(x), model.noise()
+            design, noise = model.basis(x), model.noise()
+            if model.likelihood is not None:
+                white = jax.random.normal(jax.random.fold_in(batch_key, 1), y.shape)
+                f, spread = design @ mean, jnp.sqrt(design**2 @ variance + 1e-300) * white
+                fit = model.log_likelihood(x, y, f + spread) + model.log_likelihood(x, y, f - spread)
+                return -bound - rows / len(x) * fit.sum() / 2
             misfit = ((y - design @ mean) ** 2).sum() + (design**2).sum(0) @ variance.sum(1)
             bound -= rows / len(x) * misfit / (2 * noise**2) + problem.y.size * (jnp.log(noise) + LOG_2PI / 2)
         return -bound

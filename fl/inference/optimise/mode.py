@@ -9,6 +9,9 @@ from fl.gaussian import Scalar
 from fl.inference.method import Problem
 from fl.inference.optimise.objective import Objective, Point, theta_of, weight_names
 from fl.inference.optimise.optimiser import Optimiser
+from fl.inference.optimise.readout_mode import Joint, working_floats
+from fl.inference.weight_space import readout_shape
+from fl.memory import require_memory
 from fl.models import Model, Offer
 from fl.models.laws import UnitLaw
 from fl.options import Count
@@ -20,8 +23,10 @@ SMALL_NETWORK = 1024
 
 
 def negative_log_posterior(problem: Problem, point: Point, key: PRNGKeyArray) -> Scalar:
-    """−log p(y, θ), with any readout integrated out."""
+    """−log p(y, θ), with any readout integrated out: by Laplace's method, unless the noise is Gaussian."""
     model = problem.model.at(theta_of(point))
+    if model.has_explicit_readout():
+        return -model.log_prior() - Joint.of(model, problem.x, problem.y).log_evidence()
     return -model.log_prior() - model.log_evidence(problem.x, problem.y)
 
 
@@ -34,7 +39,10 @@ def stages(model: Model) -> tuple[Objective, tuple[str, ...]]:
     """
     latents, weights = model.latents(), weight_names(model)
     hypers = {name: hyper.name for name, hyper in model.learned_hypers().items()}
-    held = [name for name, label in hypers.items() if not weights or any(s in label for s in SCALES)]
+    scales = (
+        n for n, label in hypers.items() if n.startswith("likelihood/") or any(s in label for s in SCALES)
+    )
+    held = list(scales if weights else hypers)
     first = Objective(negative_log_posterior, tuple(hypers) if held else ())
     return first, tuple(name for name in latents if name not in held)
 
@@ -45,10 +53,14 @@ class ModeFinder(Optimiser):
     starts: Count | None = None
 
     in_nats = True
+    likelihoods = "any"
     needs = frozenset({Offer.DIFFERENTIABLE, Offer.UNKNOWNS})
 
     def derived(self) -> dict[str, Any]:
         model = self.problem.model
+        if model.likelihood and (shape := readout_shape(self.problem)):
+            remedy = "use `method=HMC()` or `VI`, or a model of few features"
+            require_memory(working_floats(len(self.problem.x), *shape), "the readout's curvature", remedy)
         size = sum(model.theta()[name].size for name in weight_names(model))
         usual = 4 if not size else 8 if size <= SMALL_NETWORK else 1
         return super().derived() | {self.copies_option: getattr(self, self.copies_option) or usual}

@@ -35,7 +35,9 @@ def theta_of(point: Point) -> Theta:
 
 
 def condition_number(problem: Problem, point: Point, key: PRNGKeyArray) -> Scalar:
-    return problem.model.at(theta_of(point)).covariance(problem.x).condition_number()
+    if problem.model.has_explicit_readout():
+        return jnp.ones(())
+    return problem.model.at(theta_of(point)).condition_number(problem.x, problem.y)
 
 
 class Evaluation(NamedTuple):

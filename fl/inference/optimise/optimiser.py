@@ -131,7 +131,10 @@ class Optimiser(Method):
             if name not in weights:
                 points[name] = value + self.generator(1 + index).normal(size=(self.copies, *value.shape))
                 points[name][0] = value
-        for name, value in suggested(self.problem).items() if not weights else ():
+        hints = not weights and (model.likelihood is None or model.likelihood.kind.has_noise)
+        for name, value in (
+            suggested(self.problem._replace(y=np.nan_to_num(self.problem.y))).items() if hints else ()
+        ):
             later = points[name][(self.copies + 1) // 2 :]
             # A period's optimum is too narrow to be started beside.
             later[:] = value if model.learned_hypers()[name].kind == "period" else later + value

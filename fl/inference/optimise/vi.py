@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from fl.errors import InputError
 from fl.inference.method import Progress
 from fl.inference.optimise.mean_field import LOG_SD, MEAN, WeightSpaceLoss, collapsed_loss, drawn_condition
 from fl.inference.optimise.objective import READOUT, Objective, weight_names
 from fl.inference.optimise.optimiser import Optimiser
 from fl.inference.posterior import Posterior
-from fl.inference.weight_space import readout_shape, require_noise
+from fl.inference.weight_space import readout_shape, require_noise, takes_minibatches
 from fl.models import Offer
 from fl.options import Count
 
@@ -42,10 +43,13 @@ class VI(Optimiser):
     collapsed: bool = False
 
     name = "vi"
+    likelihoods = "any"
     needs = frozenset({Offer.DIFFERENTIABLE, Offer.UNKNOWNS})
 
     def derived(self) -> dict[str, Any]:
         """A network gets large steps, which shake out the units that the bound is better without."""
+        if self.collapsed and self.problem.model.has_explicit_readout():
+            raise InputError("`method.collapsed` needs a Gaussian `model.likelihood`; leave it out")
         if weight_names(self.problem.model):
             steps, rate = (20_000, 0.2) if self.readout else (6000, 0.1)
         else:
@@ -63,11 +67,12 @@ class VI(Optimiser):
         return [*self.problem.model.latents(), *([READOUT] if self.readout else [])]
 
     def takes_minibatches(self) -> bool:
-        return self.readout is not None
+        return self.readout is not None and takes_minibatches(self.problem.model)
 
     def objectives(self) -> list[Objective]:
+        model = self.problem.model
         free = tuple(prefix + name for name in self.names for prefix in (MEAN, LOG_SD))
-        stochastic = bool(self.problem.model.latents() or self.minibatch_size)
+        stochastic = bool(model.latents() or self.minibatch_size or (model.likelihood and self.readout))
         tolerance = TOLERANCE if stochastic else 1e-9
         if self.readout is None:
             return [Objective(collapsed_loss, free, stochastic, drawn_condition, tolerance)]

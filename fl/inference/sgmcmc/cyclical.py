@@ -22,7 +22,7 @@ from fl.inference.chains import advance_chains, init_chains
 from fl.inference.mcmc.weight_sampler import WeightSampler, starting_weights, weight_records, wrapped
 from fl.inference.method import Problem, Progress, Records
 from fl.inference.sgmcmc.step_rule import HEAT, Flat, Landscape, cosine_decay, survey
-from fl.inference.weight_space import Weights, log_joint_estimate, minibatch
+from fl.inference.weight_space import Weights, log_joint_estimate, minibatch, takes_minibatches
 from fl.models import Offer
 from fl.options import Count, Natural, Positive
 
@@ -151,7 +151,9 @@ class CyclicalSampler(WeightSampler):
     cycle: ClassVar[type[Cycle]]
 
     def derived(self) -> dict[str, Any]:
-        return super().derived() | {"batch_size": min(self.batch_size, max(len(self.problem.x), 1))}
+        rows = max(len(self.problem.x), 1)
+        size = min(self.batch_size, rows) if takes_minibatches(self.problem.model) else rows
+        return super().derived() | {"batch_size": size}
 
     def initial_state(self) -> State:
         return init_chains(_init, self.problem, self.key, self.chains)

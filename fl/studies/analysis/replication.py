@@ -10,6 +10,7 @@ from fl.config import Config
 from fl.config.adapters.data import source_of
 from fl.config.references import is_reference
 from fl.config.user_code import Code
+from fl.data.table.images import file_of_test_rows
 from fl.data.table.splits import ORDERED, TEST_FRACTION
 from fl.data.teacher import UniformTeacher
 from fl.studies.planning.design import Point
@@ -45,7 +46,7 @@ class Replication(NamedTuple):
 
 def _of_a_table(config: Config, pinned: tuple[str, ...]) -> Replication:
     data = config.data
-    if data.test_file is not None:
+    if file_of_test_rows(data) is not None:
         return Replication("`data.test_file` fixes the training and test rows")
     if data.split in ORDERED:
         return Replication(f"a split by {data.split} always holds out the same rows")

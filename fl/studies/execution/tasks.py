@@ -14,13 +14,15 @@ import numpy as np
 
 from fl.backend import cache_compilation
 from fl.config import Config, InferenceConfig, resolve_model
-from fl.config.adapters.data import dataset_of, source_of
+from fl.config.adapters.data import dataset_of, labels_of, source_of
 from fl.config.adapters.method import flags_of, method_of
 from fl.config.adapters.model import resolved_model
 from fl.config.files import settings_of
 from fl.config.sources import refuse_reentry
 from fl.config.user_code import Code, explained, identity
+from fl.data.dataset import Dataset
 from fl.errors import InputError
+from fl.experiment import model_for
 from fl.inference import Method, Problem
 from fl.memory import require_memory
 from fl.models.spec import built
@@ -62,22 +64,22 @@ class Task(NamedTuple):
 def _fit(config: Config, code: Code) -> tuple[Config, dict[str, str | None], Method]:
     """Resolved as a run would resolve it. A teacher's random rows matter only by their shape."""
     data, files = config.data, {}
-    if data.file is not None or data.teacher == "torus":
+    if data.file is not None or data.teacher == "torus" or labels_of(config):
         dataset = dataset_of(config, code)
-        x, y, files = dataset.x_train, dataset.y_train, dataset.source.get("sha256", {})
+        files = dataset.source.get("sha256", {})
     else:
         source_of(data, code)
         require_memory(data.n_train * (data.dim + data.tasks), "the teacher's rows", "lower --data.n-train")
         x, y = np.random.default_rng(0).random((data.n_train, data.dim)), np.ones((data.n_train, data.tasks))
-    flags, spec = resolved_model(config, code)
-    model = built(spec, x.shape[1], config.stream("features"))
-    problem = Problem(model, *jax.device_put((x, y, x[:1])))
+        dataset = Dataset.of_arrays(x, y, x[:0], y[:0], x[:1])
+    flags, model, dataset = model_for(config, code, dataset)
+    problem = Problem(model, *jax.device_put((dataset.x_train, dataset.y_train, dataset.x_train[:1])))
     method = method_of(config.inference, problem, config.stream("sampler"), code)
     metric_functions(config, code)
     return replace(config, model=flags, inference=flags_of(method)), files, method
 
 
-def _examined(task: Task, code: Code) -> tuple[Task, Config]:
+def _examined(task: Task, asked: Config, code: Code) -> tuple[Task, Config]:
     """The task with all that its model and method tell, and its config with unused options left as given."""
     config, kind = task.config, task.options.kind
     if config.metrics and kind != "fit":
@@ -89,7 +91,7 @@ def _examined(task: Task, code: Code) -> tuple[Task, Config]:
         return task._replace(config=plain, changes=changes_to(Subject(config, model, None))), config
     if kind not in ("fit", "crossed"):
         return task, config
-    fitted, files, method = _fit(config, code)
+    fitted, files, method = _fit(asked, code)
     if kind == "fit":
         config, task = fitted, task._replace(files=files, seconds=rough_seconds(method))
     elif fitted.inference.method != "exact":
@@ -116,7 +118,7 @@ def _replicates(point: Point, seeds: Sequence[int], sources: Code) -> list[Task]
     code = sources.named_by(given)
     task = Task(given, point.options, point.labels, {}, 2.0, code=code)
     try:
-        task, given = _examined(task, code)
+        task, given = _examined(task, point.config, code)
     except InputError as error:
         task = task._replace(refusal=str(error))
     fixed = (

@@ -43,7 +43,7 @@ def exact_kernels(model: ModelConfig) -> ModelConfig | None:
         return None
     if model.kind == "gp" or model.member == "gp":
         return model
-    if (model.activation, model.depth) != ("cos", 1):
+    if (model.activation, model.depth) != ("cos", 1) or model.scaling == "mean-field":
         return None
     assert model.lengthscale is not None and model.weight_scale is not None
     model = replace(model, lengthscale=model.lengthscale / model.weight_scale, weight_scale=1.0, widths=None)
@@ -122,6 +122,12 @@ def crossed(
     """Fit the model with this many seeds of each source. The function and the test rows stay fixed."""
     if config.data.planted or config.data.file is not None or config.data.teacher == "torus":
         raise InputError("a crossed design redraws the inputs, so it needs a teacher other than the torus")
+    if (
+        config.model.likelihood not in (None, "gaussian")
+        or config.model.noise_varies_with
+        or config.data.labels
+    ):
+        raise InputError("a crossed design needs one Gaussian noise; leave out `model.likelihood`")
     if min(inputs, noise, features) < 2:
         raise InputError("a crossed design needs at least two seeds of each source")
     cache_compilation()

@@ -41,18 +41,22 @@ def stride(model: Model, tuning: Tuning) -> Scalar:
 
 
 def continuous(model: Model, theta: Theta) -> Theta:
-    discrete = model.choices()
-    return {name: value for name, value in theta.items() if name not in discrete}
+    unmoved = {*model.choices(), *model.drawn_apart()}
+    return {name: value for name, value in theta.items() if name not in unmoved}
 
 
 def swappable(target: Target) -> set[str]:
-    return {target.model.name_of(units.layer) for units in target.model.units(target.x)}
+    return {target.model.name_of(units.layer) for units in target.swappable_units()}
 
 
 def uses_short_trajectory(target: Target) -> bool:
     """Whether θ is swappable units and little else, so that a short trajectory is enough."""
-    swapped = swappable(target)
-    return bool(swapped) and target.model.latents().keys() <= {*swapped, *target.model.learned_hypers()}
+    swapped, model = swappable(target), target.model
+    return bool(swapped) and model.latents().keys() <= {
+        *swapped,
+        *model.learned_hypers(),
+        *model.drawn_apart(),
+    }
 
 
 def hamiltonian(

@@ -61,7 +61,8 @@ def redraw(
 ) -> tuple[Theta, Info]:
     """Redraw `effort` × `REDRAWS` of the units in this group."""
     model = target.model.at(theta)
-    layer, first, features = units_group = model.units(target.x)[group]
+    units_group, covariance, y = target.regression(model, group)
+    layer, first, features = units_group
     law, size = unit_law(layer), layer.value.shape[1]
     proposal = Proposal.around(law, size, SHARES)
     # A phase shift of π only flips the feature's sign, so half the circle is scored and a coin does the rest.
@@ -78,13 +79,12 @@ def redraw(
         # The chance of having picked this unit is part of the target, since it depends on the unit.
         own, others = selection_weight(law, candidates), kappa.at[unit].set(0).sum()
         log_weights = proposal.log_weight(candidates) + jnp.log(own / (own + others))
-        log_weights = log_weights[:, None] + _log_evidence(rest, units_group, candidates, target.y, shifts)
+        log_weights = log_weights[:, None] + _log_evidence(rest, units_group, candidates, y, shifts)
         pick = _pick(uniform[-2], jnp.exp(log_weights - log_weights.max()).ravel())
         candidate, shift = jnp.divmod(jnp.where(jnp.isnan(log_weights).any(), 0, pick), len(shifts))
         turn = jnp.asarray(shifts)[shift] + np.pi * law.periodic * (uniform[-3] < 0.5)
         new = law.wrap(candidates[candidate].at[-1].add(turn))
         return units.at[unit].set(new), rest.filled(first + unit, features(new[None]))
 
-    span = Span.of(model.covariance(target.x, target.extra_variance))  # type: ignore[arg-type]
-    units, _ = jax.lax.fori_loop(0, effort * REDRAWS, once, (layer.value, span))
+    units, _ = jax.lax.fori_loop(0, effort * REDRAWS, once, (layer.value, Span.of(covariance)))
     return theta | {model.name_of(layer): units}, {}

@@ -65,11 +65,11 @@ def decide(
 
 def sweep(key: PRNGKeyArray, target: Target, theta: Theta, *, group: int = 0) -> tuple[Theta, Info]:
     """It reports the shares of proposals that were accepted and of blocks that rounding spoilt."""
-    model, y = target.model.at(theta), target.y
-    layer, first, features = model.units(target.x)[group]
+    model = target.model.at(theta)
+    (layer, first, features), covariance, y = target.regression(model, group)
     law, (width, size) = unit_law(layer), layer.value.shape
     proposal = Proposal.around(law, size, SHARES)
-    span = Span.of(model.covariance(target.x, target.extra_variance))  # type: ignore[arg-type]
+    span = Span.of(covariance)
     # Blocks of n^¾ balance each one's n × n factorisation against the eliminations inside it. Rounding is
     # judged between blocks, so there are at least two.
     blocks = max(-(-width // max(int(len(span.gram) ** 0.75), 8)), 2)

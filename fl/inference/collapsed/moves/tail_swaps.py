@@ -44,7 +44,7 @@ def _occupants(
 def swap_tail(key: PRNGKeyArray, target: Target, theta: Theta, *, group: int = 0) -> tuple[Theta, Info]:
     """The layer needs at least four units."""
     model = target.model.at(theta)
-    layer, first, features = model.units(target.x)[group]
+    (layer, first, features), _, y = target.regression(model, group)
     law, name, (width, size) = unit_law(layer), model.name_of(layer), layer.value.shape
     count = min(width // 4, MOST_OUTER)
     squares, ranked = jax.lax.top_k((law.radial(layer.value) ** 2).sum(1), 2 * count + 1)
@@ -63,9 +63,8 @@ def swap_tail(key: PRNGKeyArray, target: Target, theta: Theta, *, group: int = 0
     radial = law.radial(candidates)
     log_proposal = -(1 / mean + radial.shape[1] / 2) * jnp.log((radial**2).sum(1) / edge)
 
-    covariance = model.at({name: units}).covariance(target.x, target.extra_variance)
-    span = Span.of(covariance)  # type: ignore[arg-type]
-    products, _ = span.pivots(jnp.asarray(first), count, jnp.hstack([features(new), target.y]))
+    span = Span.of(target.regression(model.at({name: units}), group)[1])
+    products, _ = span.pivots(jnp.asarray(first), count, jnp.hstack([features(new), y]))
     is_proposal = jnp.pad(jnp.ones(len(new), products.dtype), (count, target.y.shape[1]))
     log_weights = law.log_prob_each(candidates) - log_proposal
     occupants = _occupants(products + jnp.diag(is_proposal), log_weights, log_uniforms[1])

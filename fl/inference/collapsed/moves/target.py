@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
 
-from fl.gaussian import Scalar
-from fl.models import Model, Theta
+from fl.gaussian import Features, Scalar
+from fl.models import FeatureModel, Model, Theta
+from fl.models.base import Units
 
 
 class Target(NamedTuple):
@@ -23,6 +25,33 @@ class Target(NamedTuple):
     def log_density(self, theta: Theta) -> Scalar:
         model = self.model.at(theta)
         return model.log_prior() + model.log_evidence(self.x, self.y, self.extra_variance)
+
+    def spread(self) -> Scalar:
+        """The sd of the targets."""
+        return self.y.std() if self.model.likelihood is None else jnp.nanstd(self.y)
+
+    def swappable_units(self) -> list[Units]:
+        """A swap updates one Gaussian covariance, which all the tasks must share."""
+        noise = self.model.likelihood
+        return (
+            self.model.units(self.x)
+            if noise is None or (noise.is_gaussian and noise.tasks_share_noise)
+            else []
+        )
+
+    def regression(self, model: Model, group: int) -> tuple[Units, Features, Float[Array, "rows tasks"]]:
+        """A group of this model's units, its covariance and the targets, scaled to have one noise."""
+        assert isinstance(model, FeatureModel)
+        units = model.units(self.x)[group]
+        if model.likelihood is None:
+            return units, model.covariance(self.x, self.extra_variance), self.y
+        scales = jnp.sqrt(model.noise_precisions(self.x, self.y, self.extra_variance))
+        covariance = Features(scales * model.design(self.x), jnp.ones((), scales.dtype))
+        return (
+            units._replace(features=lambda some: scales * units.features(some)),
+            covariance,
+            scales * self.y,
+        )
 
 
 Info = dict[str, Any]
