@@ -8,7 +8,7 @@ from fl.data.dataset import Dataset
 from fl.errors import InputError
 from fl.inference import Posterior
 from fl.inference.optimise.objective import weight_names
-from fl.inference.posterior import resampled
+from fl.inference.prediction import resampled
 
 RESAMPLED = 1000
 AXES = {"f": ["probe", "target"], "gram_row": ["probe"]}

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike as Rows
 from fl.arrays import as_rows, by_name
 from fl.backend import batched, cores, key_from, on_all_cores
 from fl.errors import InputError
-from fl.inference.prediction import Prediction
+from fl.inference.prediction import Prediction, resampled
 from fl.inference.predictives import under_likelihood
 from fl.inference.programs import padded
 from fl.memory import require_memory
@@ -332,11 +332,6 @@ class Posterior:
             return results if average else jax.tree.map(lambda values: values[:count], results)
 
         return on_all_cores(run, range(0, len(self), stride))
-
-
-def resampled(weights: Float[np.ndarray, " draws"], count: int) -> np.ndarray:
-    """The draws that systematic resampling picks."""
-    return np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) / count)
 
 
 def equal_weights(draws: int) -> Float[np.ndarray, " draws"]:

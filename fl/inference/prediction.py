@@ -1,13 +1,20 @@
 """The predictive distribution: at each point and task, a mixture of normals with one component per draw."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Float
 from scipy.special import logsumexp, ndtr, ndtri
 
+P = TypeVar("P", bound="Prediction")
 PerPoint = Float[np.ndarray, "points tasks"]
+ALL = slice(None)
+
+
+def resampled(weights: Float[np.ndarray, " draws"], count: int) -> np.ndarray:
+    """The draws that systematic resampling picks."""
+    return np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) / count)
 
 
 @dataclass(frozen=True)
@@ -58,14 +65,35 @@ class Prediction:
         """The sd of a new observation."""
         return np.sqrt(self.sd_f**2 + self._average(self._noises**2))
 
-    def rescaled(self, shift: Float[np.ndarray, " tasks"], scale: Float[np.ndarray, " tasks"]) -> Self:
+    def rescaled(self: P, shift: Float[np.ndarray, " tasks"], scale: Float[np.ndarray, " tasks"]) -> P:
         """The prediction of shift + scale·y."""
         means, variances = shift + scale * self.means, scale**2 * self.variances
         return replace(self, means=means, variances=variances, noises=scale * self.noises)
 
-    def with_errors(self, errors: PerPoint | None) -> Self:
+    def with_errors(self: P, errors: PerPoint | None) -> P:
         """The prediction of observations that also have these known error sds."""
         return self if errors is None else replace(self, noises=np.hypot(self._noises, errors))
+
+    def part(self: P, draws: np.ndarray | None = None, points: slice = ALL, tasks: slice = ALL) -> P:
+        """At some of the points and tasks. `draws` picks components, which then weigh the same."""
+        picks = ALL if draws is None else draws
+        noises = self._noises[picks, points if self._noises.shape[1] > 1 else ALL, tasks]
+        return replace(
+            self,
+            weights=self.weights if draws is None else np.full(len(draws), 1 / len(draws)),
+            means=self.means[picks, points, tasks],
+            variances=self.variances[picks, points, tasks],
+            noises=noises[:, 0] if self.noises.ndim == 2 else noises,
+            **self._others(picks),
+        )
+
+    def thinned(self: P, most: int) -> P:
+        """With at most so many components, by systematic resampling."""
+        return self if len(self.weights) <= most else self.part(resampled(self.weights, most))
+
+    def _others(self, picks: np.ndarray | slice) -> dict[str, Any]:
+        """A subclass's own fields, for these components."""
+        return {}
 
     def log_density(self, y: PerPoint) -> PerPoint:
         """Of new observations y."""

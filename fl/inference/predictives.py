@@ -1,9 +1,9 @@
 """Predictions under likelihoods that are not Gaussian. Given a draw, f at a point is still normal."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jaxtyping import Float
 from scipy.special import expit, logsumexp, ndtri, softmax, stdtrit
 
 from fl.errors import InputError
-from fl.inference.prediction import PerPoint, Prediction
+from fl.inference.prediction import P, PerPoint, Prediction, resampled
 from fl.likelihoods import Bernoulli, Categorical, Likelihood, StudentT
 
 PerDraw = Float[np.ndarray, "draws points tasks"]
@@ -55,7 +55,7 @@ class StudentPrediction(Prediction):
         """Beyond 200,000 draws × points, the quantiles of y use evenly spaced draws, at least 100."""
         if not noisy:
             return super().quantile(level, noisy)
-        few = self._thinned(max(QUANTILE_FLOATS // max(self.means[0].size, 1), 100))
+        few = self.thinned(max(QUANTILE_FLOATS // max(self.means[0].size, 1), 100))
         # A sum is within the sum of its terms' bounds, except with the sum of the chances that either is not.
         outer = min(level, 1 - level) / 2
         reach = -ndtri(outer) * few.variances**0.5 - stdtrit(few.tails, outer)[:, None, None] * few._noises
@@ -65,12 +65,8 @@ class StudentPrediction(Prediction):
             low, high = np.where(below, middle, low), np.where(below, high, middle)
         return (low + high) / 2
 
-    def _thinned(self, most: int) -> Self:
-        if len(self.weights) <= most:
-            return self
-        picks = np.searchsorted(np.cumsum(self.weights), (np.arange(most) + 0.5) / most)
-        kept = {entry.name: getattr(self, entry.name)[picks] for entry in fields(self)}
-        return replace(self, **kept | {"weights": np.full(most, 1 / most)})
+    def _others(self, picks: np.ndarray | slice) -> dict[str, Any]:
+        return {"tails": self.tails[picks]}
 
     def _normals(self, least: float = 0.0) -> Iterator[tuple[float, Prediction]]:
         """Student's law is a mixture of normals with precision λ ~ Gamma(ν/2, rate ν/2), one per node."""
@@ -87,7 +83,7 @@ class StudentPrediction(Prediction):
 class _Linked(Prediction):
     """y is not f plus noise, so it has no other units."""
 
-    def rescaled(self, shift: Float[np.ndarray, " tasks"], scale: Float[np.ndarray, " tasks"]) -> Self:
+    def rescaled(self: P, shift: Float[np.ndarray, " tasks"], scale: Float[np.ndarray, " tasks"]) -> P:
         if np.any(shift != 0) or np.any(scale != 1):
             raise InputError("this likelihood takes its targets as they are, so they cannot be rescaled")
         return self
@@ -202,6 +198,9 @@ class OwnPrediction(_Linked):
             return super().quantile(level, noisy)
         return np.quantile(self._samples, level, axis=0, method="inverted_cdf")
 
+    def _others(self, picks: np.ndarray | slice) -> dict[str, Any]:
+        return {"values": {name: values[picks] for name, values in self.values.items()}}
+
     @cached_property
     def _samples(self) -> Float[np.ndarray, "samples points tasks"]:
         def sample(key: jax.Array, mean: jax.Array, variance: jax.Array, values: dict) -> jax.Array:
@@ -209,7 +208,7 @@ class OwnPrediction(_Linked):
             f = mean + jnp.sqrt(variance) * jax.random.normal(f_key, mean.shape)
             return self.likelihood.at(**values).sample(y_key, f)
 
-        picks = np.searchsorted(np.cumsum(self.weights), (np.arange(SAMPLES) + 0.5) / SAMPLES)
+        picks = resampled(self.weights, SAMPLES)
         given = self.means, self.variances, self.values | {"noise": self._noises}
         with jax.enable_x64(True):
             keys = jax.random.split(jax.random.key(0), SAMPLES)

@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 
 from fl.data.dataset import Dataset
 from fl.inference import Posterior, Prediction
-from fl.inference.posterior import equal_weights, resampled
 from fl.metrics.predictive import predict
 from fl.plots.style import BLUE, INK, LINES, NORMAL, ORANGE, label, legend, panels, plain, spaced
 
@@ -37,11 +36,7 @@ def band(prediction: Prediction, noisy: bool) -> np.ndarray:
 
 def first_tasks(prediction: Prediction, tasks: int, rows: slice = slice(None)) -> Prediction:
     """A prediction small enough for its quantiles to be quick."""
-    picks, weights = np.arange(len(prediction.weights)), prediction.weights
-    if len(picks) > BAND_DRAWS:
-        picks, weights = resampled(weights, BAND_DRAWS), equal_weights(BAND_DRAWS)
-    means, variances = (values[picks, rows, :tasks] for values in (prediction.means, prediction.variances))
-    return Prediction(weights, means, variances, prediction.noises[picks, :tasks])
+    return prediction.thinned(BAND_DRAWS).part(points=rows, tasks=slice(tasks))
 
 
 def draw_rows(ax: Axes, dataset: Dataset, task: int) -> None:

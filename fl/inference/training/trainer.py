@@ -20,7 +20,7 @@ from fl.inference.training import PATH
 from fl.inference.training.path import grams_of, measured, path_steps
 from fl.inference.training.step import Member, Start, Status, Stepper, Task, loss
 from fl.inference.training.verdict import has_diverged, shortfall
-from fl.inference.weight_space import Weights, count_weights, require_noise
+from fl.inference.weight_space import Weights, count_weights, require_noise, takes_minibatches
 from fl.models import Model, Offer
 from fl.options import Count, NonNegative, Positive
 
@@ -80,6 +80,12 @@ class Trainer(Method):
     copies_option: ClassVar[str] = "members"
     uses_gradients = True
     regularises = True  # It factors no covariance.
+    likelihoods = "any"
+
+    @classmethod
+    def refusal(cls, model: Model) -> str | None:
+        reason = "it takes minibatches, so it needs finitely many features, and no known errors"
+        return super().refusal(model) or (None if takes_minibatches(model) else reason)
 
     @staticmethod
     @abstractmethod
