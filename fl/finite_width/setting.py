@@ -52,8 +52,11 @@ class Setting:
             model = built(model, rows.shape[1], np.random.SeedSequence(0))
         if type(model) is not NetworkModel or not model.network.layers[0].learned:
             raise InputError("finite-width theory describes a dense network's weights; use `model=BNN()`")
-        if getattr(model, "likelihood", None) is not None:
-            raise InputError("finite-width theory needs one Gaussian noise; leave out `model.likelihood`")
+        if model.likelihood is not None:
+            raise InputError(
+                "finite-width theory needs one Gaussian noise on complete targets; leave out "
+                "`model.likelihood` and any known errors"
+            )
         if learned := sorted(hyper.name for hyper in model.learned_hypers().values()):
             raise InputError(
                 f"finite-width theory needs fixed hyperparameters; leave {' and '.join(learned)} out of "

@@ -15,6 +15,8 @@ from fl.plots.style import GREY, INK, NORMAL, PALETTE, label, legend, listed, lo
 COLOURS = (*PALETTE, INK, GREY)
 DASHES = ("-", "--", ":", "-.")
 MARKERS = "osD^vP"
+MEASURED = {"markersize": 4, "linewidth": 1.5}
+THEORY = {"markersize": 7, "linewidth": 0.8, "markerfacecolor": "none", "zorder": 3}
 MOST_COLUMNS, MOST_TICKS = 5, 8
 
 
@@ -55,7 +57,9 @@ def _x_scale(ax: Axes, values: list[Any], numeric: bool) -> None:
         ax.xaxis.set_minor_locator(NullLocator())
 
 
-def _panel(ax: Axes, table: pd.DataFrame, x: str, lines: Sequence[str], styles: dict, log: bool) -> None:
+def _panel(
+    ax: Axes, table: pd.DataFrame, x: str, lines: Sequence[str], styles: dict, log: bool, theory: list
+) -> None:
     values = [value for (value,) in _levels(table, [x])]
     numeric = all(isinstance(value, int | float) and not isinstance(value, bool) for value in values)
     levels = _levels(table, lines)
@@ -69,14 +73,12 @@ def _panel(ax: Axes, table: pd.DataFrame, x: str, lines: Sequence[str], styles: 
             line[name].to_numpy(float) for name in ("mean", "low", "high", "unconverged")
         )
         style = styles[level] | ({} if numeric else {"linestyle": "none"})
-        ax.plot(
-            at,
-            mean,
-            **style,
-            markersize=4 * (len(at) <= 12),
-            linewidth=1.5,
-            label=listed(_name(lines, level)),
-        )
+        is_theory = dict(zip(lines, level, strict=True)).get("metric") in theory
+        style |= THEORY if is_theory else MEASURED
+        style["markersize"] *= len(at) <= 12
+        ax.plot(at, mean, **style, label=listed(_name(lines, level)))
+        if is_theory:
+            continue
         if numeric and len(at) > 1:
             ax.fill_between(at, low, high, color=style["color"], alpha=0.14, linewidth=0)
         else:
@@ -102,6 +104,8 @@ def curves_figure(
 ) -> Figure:
     """`table` has these axes as columns, and `mean`, `low`, `high` and `unconverged`.
 
+    The metrics that `table.attrs["theory"]` lists get thin lines, with open markers and no interval.
+
     The first of `lines` sets the colour and the rest the dashes. The last of `split` runs across the panels.
     """
     first, rest = _levels(table, lines[:1]), _levels(table, lines[1:])
@@ -122,7 +126,7 @@ def curves_figure(
     for ax in axes.flat[len(cells) :]:
         ax.set_visible(False)
     for number, (ax, level) in enumerate(zip(axes.flat, cells, strict=False)):
-        _panel(ax, _at(table, split, level), x, lines, styles, log)
+        _panel(ax, _at(table, split, level), x, lines, styles, log, table.attrs.get("theory", []))
         label(ax, _name(split, level), wrapped(xlabel, 40), wrapped(ylabel, 32) * (number % columns == 0))
     for ax in axes.flat[: len(cells) * log]:
         low, high = ax.get_ylim()

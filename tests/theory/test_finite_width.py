@@ -146,6 +146,9 @@ def test_kernel_rescaling_is_exact_for_a_linear_network_with_many_rows_and_units
         (fl.models.RFF(), Y, "dense network"),
         (BNN(learn="noise"), Y, "leave noise out"),
         (BNN(), np.column_stack([Y, Y]), "one target"),
+        (BNN(likelihood="student-t"), Y, "one Gaussian noise"),
+        (BNN(likelihood="bernoulli"), Y > 0, "one Gaussian noise"),
+        (BNN(), np.append(Y[1:], np.nan), "missing"),
         (BNN(noise=0), Y, "raise `model.noise`"),
     ],
 )

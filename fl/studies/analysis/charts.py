@@ -51,9 +51,11 @@ def chart_table(chart: Chart, results: Results) -> pd.DataFrame:
         unconverged = sum(int(results.unconverged(point).sum()) for e in entries for point in e.points)
         if count and key[-1] is not None:
             rows.append([*key, mean, low, high, count, unconverged])
-    return pd.DataFrame(
+    table = pd.DataFrame(
         rows, columns=[*shown, "mean", "low", "high", "replicates", "unconverged"], dtype=object
     )
+    table.attrs["theory"] = [label(name) for name in several(chart.theory)]
+    return table
 
 
 def usual_charts(spec: Spec, results: Results) -> list[Chart]:

@@ -140,6 +140,16 @@ class Chart(Quantity):
     panels: Names = ()
     xlabel: str | None = None
     ylabel: str | None = None
+    theory: Names = ()
+    """The labels of the metrics that are predictions, to draw over the measured ones."""
+
+    @pydantic.model_validator(mode="after")
+    def _theory_names_lines(self) -> Self:
+        for name in (name for name in several(self.theory) if name not in self.metrics):
+            raise ValueError(f"theory names {name}, which is not in metric{nearest(name, self.metrics)}")
+        if self.theory and "metric" not in several(self.lines):
+            raise ValueError('theory is drawn over the other metrics, so it needs "metric" in lines')
+        return self
 
 
 @section
