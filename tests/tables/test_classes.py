@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from sklearn import datasets
 
-from fl.config import Config
+from fl.config import Config, DataConfig, ModelConfig
 from fl.config.adapters.data import data_settings, dataset_of
 from fl.config.files import build_config
 from fl.config.user_code import Code
-from fl.data import TableFile
+from fl.data import TableFile, load_dataset
 from fl.data.labels import class_of
 from fl.data.table.new_rows import read_new_rows
 from fl.data.table.new_tasks import read_new_tasks
@@ -58,6 +58,24 @@ def test_each_row_keeps_its_label(labels, options, classes, columns, write, load
 
 def test_numbers_are_classes_only_when_asked(write, load):
     assert load(write(table([0, 1] * 10))).classes == ()
+
+
+def test_the_likelihood_decides_what_the_target_is(write):
+    def rows(labels, likelihood, **options):
+        data = DataConfig(file=write(table(labels)), **options)
+        return load_dataset(Config(data=data, model=ModelConfig(likelihood=likelihood)))
+
+    assert rows([3, 5] * 10, "bernoulli").targets == ("y=5",)
+    assert rows([3, 5] * 10, "categorical").targets == ("y=3", "y=5")
+    assert rows(ANIMALS, "categorical").digest() == rows(ANIMALS, None).digest()
+    regressed = rows(ANIMALS, "gaussian", labels="categorical")
+    assert not regressed.classes and np.array_equal(regressed.y_train, rows(ANIMALS, None).y_train)
+    with pytest.raises(InputError, match=r"use --model.likelihood categorical, or regress.*--data.labels"):
+        rows(ANIMALS, "gaussian")
+    with pytest.raises(InputError, match="does not fit"):
+        rows(["a", "b"] * 10, "bernoulli", labels="categorical")
+    teacher = Config(data=DataConfig(teacher="single-index"), model=ModelConfig(likelihood="bernoulli"))
+    assert load_dataset(teacher).classes == ("0", "1")
 
 
 def test_splits_and_folds_keep_each_classes_share(write, load):

@@ -1,5 +1,7 @@
 """Known errors, and several targets with some values missing."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -27,6 +29,10 @@ def test_a_new_task_lines_up_with_rows_that_have_gaps(write):
     source = TableFile(write(GAPS), target=("a", "b"), ignore=("c",), standardize=False)
     new = read_new_tasks(source, ("c",), source.load())
     assert len(new.x_train) == 5 and np.array_equal(new.y_train, new.x_train**2)
+    rows = source.load()
+    whole = ~np.isnan(rows.y_train).any(axis=1)
+    new = read_new_tasks(source, ("c",), replace(rows, x_train=rows.x_train[whole]))
+    assert 0 < len(new.x_train) < 5 and np.array_equal(new.y_train, new.x_train**2)
 
 
 def test_a_run_that_dropped_the_rows_with_gaps_resumes_without_them(write, store, monkeypatch):

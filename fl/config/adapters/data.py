@@ -93,7 +93,7 @@ def _named_teachers() -> dict[str, type[Teacher]]:
 
 def labels_of(config: Config) -> Labels | None:
     """The form of y that the flags ask for. A likelihood of classes asks for its own."""
-    likelihood, labels = getattr(config.model, "likelihood", None), config.data.labels
+    likelihood, labels = config.model.likelihood, config.data.labels
     if likelihood not in get_args(Labels):
         return labels
     if labels not in (None, likelihood):
@@ -103,7 +103,7 @@ def labels_of(config: Config) -> Labels | None:
 
 def _for_the_likelihood(dataset: Dataset, config: Config) -> Dataset:
     """A likelihood of numbers is fitted to classes only if they were asked for, and then as 0 and 1."""
-    likelihood = getattr(config.model, "likelihood", None)
+    likelihood = config.model.likelihood
     if not dataset.classes or likelihood not in ("gaussian", "student-t"):
         return dataset
     form = "bernoulli" if len(dataset.targets) == 1 else "categorical"

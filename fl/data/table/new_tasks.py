@@ -25,7 +25,7 @@ def read_new_tasks(options: TableOptions, targets: tuple[str, ...], dataset: Dat
         raise InputError(f"{ARGUMENT} names a table's columns, and these are images; leave it out")
     table = _unchanged(read_table(options.file, options), source["sha256"]["file"])
     inputs = [Column.from_json(entry) for entry in source["columns"]]
-    # A run of an earlier release has neither entry. Its targets are numbers, and its rows lack nothing.
+    # A run of an earlier release has neither entry. Its targets are numbers.
     others = [*map(Column.from_json, source.get("other_columns", ()))] or [*map(Column, dataset.targets)]
     used, train = [*inputs, *others], source.get("train_rows")
     wanted = places(table, targets, ARGUMENT)
@@ -41,8 +41,10 @@ def read_new_tasks(options: TableOptions, targets: tuple[str, ...], dataset: Dat
     reader = Reader(table, options, wanted)
     columns = {place: describe_target(reader, place, ARGUMENT) for place in wanted}
     width, held = source["width_without_header"], source["test_rows"]
-    if train is None:
-        train = np.flatnonzero(encode_like(table, options, used, width).complete)
+    if train is None or len(train) != len(dataset.x_train):
+        # The run has only the rows that lack nothing, as its release or its method required.
+        whole = np.flatnonzero(encode_like(table, options, used, width).complete)
+        train = whole if train is None else np.intersect1d(train, whole)
     values = encode(reader, columns).values
     if options.test_file is None:
         y, y_test = values[np.setdiff1d(train, held)], values[held]
