@@ -61,8 +61,8 @@ def test_numbers_are_classes_only_when_asked(write, load):
 
 
 def test_the_likelihood_decides_what_the_target_is(write):
-    def rows(labels, likelihood, **options):
-        data = DataConfig(file=write(table(labels)), **options)
+    def rows(cells, likelihood, **options):
+        data = DataConfig(file=write(table(cells)), **options)
         return load_dataset(Config(data=data, model=ModelConfig(likelihood=likelihood)))
 
     assert rows([3, 5] * 10, "bernoulli").targets == ("y=5",)
