@@ -17,7 +17,7 @@ from fl.data.table.cells import Cell
 from fl.data.table.encoding import Encoded
 from fl.data.table.new_rows import read_new_rows
 from fl.data.table.options import ReadingOptions
-from fl.data.table.spreadsheet import by_target, to_csv
+from fl.data.table.spreadsheet import to_csv
 from fl.data.table.wording import counted
 from fl.errors import InputError, NumericalError
 
@@ -26,12 +26,12 @@ if TYPE_CHECKING:
 
 BLOCK = 512
 """Rows per prediction. A large one is thinned, and a row's result must not depend on the file's size."""
-STATISTICS = ("mean", "sd_f", "sd_y", "lower", "upper")
+WITHOUT_ERRORS = "sd_y, lower and upper leave out the known errors of these rows, which add in quadrature."
 
 
 @dataclass(frozen=True, kw_only=True)
 class Predict(OpensRuns):
-    """Write a table's rows again as CSV, each with a run's mean, sds and interval for a new observation."""
+    """Write a table's rows again as CSV, with a run's mean, sds and interval, or its class probabilities."""
 
     run: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
     """A run's id or name, or `latest`."""
@@ -75,10 +75,13 @@ def main(args: list[str]) -> None:
     if options.output is not None:
         _write(Path(options.output).expanduser(), content)
     written = [f"Wrote {counted(len(lines), 'row')} to {options.output}."] if options.output else []
-    for message in (*table.notes, *written, *(f"warning: {warning}" for warning in warnings)):
+    notes = [*table.notes, *[WITHOUT_ERRORS] * (result.dataset.errors_train is not None)]
+    for message in (*notes, *written, *(f"warning: {warning}" for warning in warnings)):
         print(message, file=sys.stderr)
     if options.json:
-        numbers = {name: [None if v == "" else v for v in values] for name, values in columns.items()}
+        numbers = {
+            name: [None if v in ("", np.inf) else v for v in values] for name, values in columns.items()
+        }
         about = {"run_id": result.run_id, "output": options.output, "level": options.level}
         print_json({**about, "lines": lines, "predictions": numbers, "warnings": warnings})
     elif options.output is None:
@@ -88,15 +91,17 @@ def main(args: list[str]) -> None:
 
 def _predict(result: "Result", x: np.ndarray, level: float) -> dict[str, list[Cell]]:
     """The columns of `predictions.csv`, and the quantiles of the predictive mixture."""
-    blocks = []
-    for start in range(0, len(x), BLOCK):
-        prediction = result.predict(x[start : start + BLOCK])
-        ends = (prediction.quantile((1 + side * level) / 2) for side in (-1, 1))
-        blocks.append(np.stack([prediction.mean, prediction.sd_f, prediction.sd_y, *ends]))
-    values = np.concatenate(blocks, axis=1)
-    if not np.isfinite(values).all():
+    from fl.runs.columns import LABEL, prediction_columns
+
+    blocks = [
+        prediction_columns(result.predict(x[start : start + BLOCK]), result.dataset, level)
+        for start in range(0, len(x), BLOCK)
+    ]
+    columns = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+    # Student's noise has no sd if its tail is 2 or less.
+    numbers = (values for name, values in columns.items() if name.split(":")[0] not in (LABEL, "sd_y"))
+    if not all(np.isfinite(values).all() for values in numbers):
         raise NumericalError("a prediction is not finite; check that the inputs are in the training units")
-    columns = by_target(dict(zip(STATISTICS, values, strict=True)), result.dataset.targets)
     return {name: column.tolist() for name, column in columns.items()}
 
 

@@ -18,10 +18,11 @@ from fl.metrics.layers import layer_findings
 from fl.metrics.limit import prior_mean_kernel
 from fl.metrics.members import member_metrics
 from fl.metrics.montecarlo import Batched, is_sample
+from fl.metrics.noise import noise_of, noise_range
 from fl.metrics.oracle import oracle_scores
 from fl.metrics.planted import planted_metrics
 from fl.metrics.predicted import predicted_error
-from fl.metrics.predictive import has_density, predict, scores
+from fl.metrics.predictive import as_observed, has_density, predict, scores
 from fl.metrics.recovery import Sites, describe, property_errors, survey_draws, survey_kernel
 from fl.metrics.subspace import subspace_metrics
 from fl.metrics.units import unit_arrays
@@ -36,7 +37,7 @@ class Evaluation:
     metrics: dict[str, float]
     """All finite, the posterior's own included."""
     prediction: Prediction
-    """At the test rows, in the user's units."""
+    """At the test rows, in the user's units, without their known errors."""
     gram: dict[str, np.ndarray]
     """`x`, `mean`, `sd`, `prior`, `true` with a teacher, and a network's `layers` and their like."""
     arrays: dict[str, np.ndarray]
@@ -67,14 +68,6 @@ def _prior_scores(before: Posterior, dataset: Dataset) -> dict[str, float]:
         affordable = PRIOR_WORK // before.model.working_floats(max(len(dataset.x_test), 1))
         before = before.thin(max(affordable, FEWEST_PRIOR_DRAWS))
     return scores(predict(before, dataset, dataset.x_test), dataset)
-
-
-def noise_of(posterior: Posterior, dataset: Dataset) -> float:
-    """The teacher's noise sd, or else the root of the posterior's mean variance."""
-    if dataset.truth:
-        return dataset.truth.noise
-    noises = grams.without_rows(posterior).hyperparameters()[posterior.model.noise.name]
-    return float(np.sqrt(posterior.weights @ noises**2))
 
 
 def noise_variance(posterior: Posterior, dataset: Dataset, gram: Gram) -> float:
@@ -133,6 +126,7 @@ def _evaluate(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Eval
         scores(prediction, dataset) | hyper_metrics(posterior, before) | periods(posterior, dataset),
         unit_arrays(posterior, before),
     )
+    found.add("", noise_range(posterior, dataset))
     found.add("", *_kernel_findings(posterior, moments, None, dataset, true, variance))
     found.add("prior/", _prior_scores(before, dataset))
     found.add("prior/", *_kernel_findings(before, prior_moments, limit, dataset, true, variance))
@@ -144,7 +138,7 @@ def _evaluate(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Eval
     found.add("", checks.metrics)
     warnings = list(checks.warnings)
     found.arrays["noise_variance"] = np.array(variance)
-    if len(dataset.x_test) and not has_density(prediction, dataset):
+    if len(dataset.x_test) and not has_density(as_observed(prediction, dataset), dataset):
         warnings.append("y/log_lik and y/coverage95 are left out: some predictions have almost no spread.")
     gram = {"x": dataset.x_units.to_user(probes), "mean": moments.mean, "sd": moments.sd}
     gram["prior"] = prior_moments.mean

@@ -12,6 +12,8 @@ def _columns(posterior: Posterior) -> dict[str, tuple[str, np.ndarray]]:
     """Each scalar's hyperparameter and draws. The entries of a vector are numbered from 0."""
     columns = {}
     for name, values in without_rows(posterior).hyperparameters().items():
+        if name == "noise_profile":  # Its coefficients mean nothing one by one.
+            continue
         for entry, column in enumerate(values.reshape(len(values), -1).T):
             columns[name if values.ndim == 1 else f"{name}_{entry}"] = name, column
     return columns

@@ -40,6 +40,8 @@ def _predict(dataset: Dataset, truth: Truth, lower: np.ndarray) -> Prediction:
 
 def oracle_scores(dataset: Dataset, truth: Truth) -> tuple[dict[str, float], list[str]]:
     """The oracle's metrics, and sentences on any that are missing or inexact."""
+    if truth.noise_law != "gaussian":
+        return {}, []
     if (on_torus := torus_oracle(dataset, truth)) is not None:
         return scores(on_torus, dataset), []
     x = dataset.x_train

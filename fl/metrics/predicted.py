@@ -120,6 +120,8 @@ def predicted_error(posterior: Posterior, dataset: Dataset) -> Findings:
     if (
         truth is None
         or truth.kernel is None
+        or truth.noise_law != "gaussian"
+        or posterior.model.likelihood is not None
         or not len(dataset.x_train)
         or not posterior.model.has_learning_curve
     ):

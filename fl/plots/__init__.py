@@ -5,6 +5,7 @@ from matplotlib.figure import Figure
 from fl.data.dataset import Dataset
 from fl.inference import Posterior
 from fl.metrics import Evaluation
+from fl.plots.classes import class_figures
 from fl.plots.fit import fit_figure
 from fl.plots.frequencies import frequency_figure
 from fl.plots.grams import gram_figure
@@ -20,8 +21,9 @@ __all__ = ["run_figures"]
 
 def run_figures(posterior: Posterior, dataset: Dataset, evaluation: Evaluation) -> dict[str, Figure]:
     """The figures that apply to this run, by name."""
+    of_classes = class_figures(posterior, dataset, evaluation.prediction)
     figures = {
-        "fit": fit_figure(posterior, dataset, evaluation.prediction),
+        **(of_classes or {"fit": fit_figure(posterior, dataset, evaluation.prediction)}),
         "gram": gram_figure(dataset, evaluation),
         "layers": layer_figure(dataset, evaluation),
         "profile": profile_figure(dataset, evaluation),

@@ -11,7 +11,7 @@ from fl.config import Config
 from fl.config.files import to_toml
 from fl.data.dataset import Dataset
 from fl.data.downstream import Downstream
-from fl.data.table.spreadsheet import by_target
+from fl.data.table.spreadsheet import as_text
 from fl.inference import Posterior
 from fl.runs import FORMAT
 from fl.runs.stored import DATASET, POSTERIOR, Damaged, read_arrays, reading, write_arrays
@@ -31,11 +31,14 @@ def write_config(folder: Path, config: Config) -> None:
 
 
 def write_evaluation(folder: Path, posterior: Posterior, dataset: Dataset, evaluation: "Evaluation") -> None:
+    from fl.runs.columns import LABEL, prediction_columns
+
     write_arrays(folder / GRAM_ARRAYS, evaluation.gram)
     write_arrays(folder / "recovery.npz", evaluation.arrays)
     write_arrays(folder / "curves.npz", posterior.curves)
-    statistics = {name: getattr(evaluation.prediction, name) for name in ("mean", "sd_f", "sd_y")}
-    table = pd.DataFrame(by_target(statistics, dataset.targets))
+    table = pd.DataFrame(prediction_columns(evaluation.prediction, dataset))
+    if LABEL in table:
+        table[LABEL] = table[LABEL].map(as_text)
     if "test_lines" in dataset.source:
         table["line"] = dataset.source["test_lines"]
     table.to_csv(folder / "predictions.csv", index=False)

@@ -7,6 +7,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, NamedTuple
 
 from fl.config import Config
+from fl.config.likelihood import OF_CLASSES
 from fl.config.references import ARRAYS, short
 
 if TYPE_CHECKING:
@@ -18,13 +19,18 @@ LINE = 80
 """About as many characters as a line of a description holds in a narrow window."""
 HEADLINES = {
     "kernel/kl": "KL from the true kernel",
+    "y/log_loss": "held-out log-loss",
     "y/log_lik": "held-out log-likelihood",
+    "y/accuracy": "held-out accuracy",
+    "y/brier": "Brier score",
+    "y/calibration_error": "calibration error",
     "y/rmse": "held-out RMSE",
     "y/coverage95": "95% interval coverage",
     "f/error": "squared error of f",
     "kernel/frobenius": "Frobenius error of K",
 }
 LEADING = ("y/log_lik", "kernel/kl", "y/rmse")
+LEADING_FOR_CLASSES = ("y/log_loss", "y/accuracy")
 COLUMNS = {"posterior": "", "prior": "prior/", "oracle": "oracle/"}
 OWN_UNITS = "own_units/"
 MOST_INPUTS = 12
@@ -68,7 +74,11 @@ def subject(config: Config, dataset: "Dataset | None") -> str:
     what = short(model.kind) + (f" ({', '.join(filter(None, traits))})" if traits else "")
     rows = f"{len(dataset.x_train):,} rows of " if dataset else ""
     source = "the " * (config.data.file is None and not config.data.planted) + data_name(config)
-    return f"Model {what}, method {short(config.inference.method)}, on {rows}{source}."
+    classes = len(dataset.classes) if dataset else 0
+    if model.likelihood not in (None, "gaussian", *OF_CLASSES):
+        what += f", likelihood {short(model.likelihood)}"
+    task = f"classifying {rows}{source} into {classes} classes" if classes else f"on {rows}{source}"
+    return f"Model {what}, method {short(config.inference.method)}, {task}."
 
 
 def counted_warnings(warnings: Sequence[str], room: int = LINE) -> str:
@@ -97,7 +107,8 @@ def trust(facts: Facts) -> str:
 
 def finding(metrics: dict[str, float]) -> str:
     """What the run found."""
-    scores = [f"{HEADLINES[key]} {_number(metrics[key])}" for key in LEADING if key in metrics]
+    leading = LEADING_FOR_CLASSES if "y/log_loss" in metrics else LEADING
+    scores = [f"{HEADLINES[key]} {_number(metrics[key])}" for key in leading if key in metrics]
     text = ", ".join(scores[:2])
     return text and f"{text[0].upper()}{text[1:]}."
 
@@ -117,7 +128,7 @@ def _scores(metrics: dict[str, float]) -> Table:
     rows = [
         [label, *(_number(metrics.get(prefix + key)) for prefix in columns.values())]
         for key, label in HEADLINES.items()
-        if key in metrics
+        if key in metrics and not (key == "y/log_lik" and "y/log_loss" in metrics)
     ]
     return [["", *columns], *rows]
 
@@ -159,6 +170,23 @@ def _learned(metrics: dict[str, float], learned: tuple[str, ...], inputs: tuple[
     return lines
 
 
+def _noise(metrics: dict[str, float], targets: tuple[str, ...]) -> list[str]:
+    """How a noise varies."""
+    lines = []
+    if "hyper/noise_0" in metrics:
+        named = enumerate(targets[:MOST_INPUTS])
+        each = ", ".join(f"{name} {_number(metrics.get(f'hyper/noise_{task}'))}" for task, name in named)
+        lines.append(
+            f"Each target's noise, in the model's units: {each}{', …' if targets[MOST_INPUTS:] else '.'}"
+        )
+    if "noise/min" in metrics:
+        least, most = (_number(metrics[f"noise/{end}"]) for end in ("min", "max"))
+        lines.append(
+            f"Over the training inputs, the noise runs from {least} to {most}, in the model's units."
+        )
+    return lines
+
+
 def _schedule(metrics: dict[str, float]) -> str:
     """What the collapsed sampler did, in one sentence."""
     effort, rungs = metrics["mcmc/effort"], metrics.get("mcmc/rungs", 1)
@@ -181,6 +209,7 @@ def _schedule(metrics: dict[str, float]) -> str:
 def details(facts: Facts) -> list[str]:
     metrics = facts.metrics
     lines = _learned(metrics, facts.config.model.learn or (), facts.dataset.inputs)
+    lines += _noise(metrics, facts.dataset.targets)
     if "mcmc/rhat_max" in metrics and "mcmc/ess_min" in metrics:
         lines.append(
             f"R-hat {metrics['mcmc/rhat_max']:.3f}, ESS {metrics['mcmc/ess_min']:.0f} "

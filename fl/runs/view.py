@@ -15,6 +15,7 @@ COLUMNS = {
     "tags.`warnings`": 150,
     "attributes.`Dataset`": 260,
     "metrics.`y/rmse`": 110,
+    "metrics.`y/accuracy`": 110,
     "metrics.`kernel/kl`": 110,
     "metrics.`mcmc/rhat_max`": 140,
 }
