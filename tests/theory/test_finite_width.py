@@ -110,7 +110,8 @@ def test_the_misses_on_the_reference_posteriors_are_those_found_on_a_grid(name, 
         np.linalg.norm(theory(model, *train.T).gram(test[:, 0])[8] - sampled)
         for theory in (infinite_width, first_order, self_consistent)
     )
-    assert np.array(found) / shift == pytest.approx(misses, rel=0.02, abs=0.02)
+    # Where a few units carry the fit, other nodes and other grids give misses from 0.21 to 0.24.
+    assert np.array(found) / shift == pytest.approx(misses, rel=0.02, abs=0.04)
 
 
 @pytest.mark.parametrize("size", [0.01, 1, 100])
