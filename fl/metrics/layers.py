@@ -141,7 +141,7 @@ def layer_findings(
     for found, ours, theirs in zip(own, after, before, strict=True):
         found["cka_prior"] = cka(ours.batches, theirs.batches)
     # A limit at the posterior's hyperparameters is not the prior's.
-    same_limit = all(hyper is model.noise for hyper in model.learned_hypers().values())
+    same_limit = not hidden.kernel_hypers(model)
     baseline = by_layer(measured(prior, before, PRIOR_DRAWS, limits if same_limit else None))
     return by_layer(own) | {f"prior/{name}": value for name, value in baseline.items()}, arrays
 

@@ -9,7 +9,7 @@ from fl.inference import Posterior
 from fl.kernels import Kernel
 from fl.metrics.grams import without_rows
 from fl.models import Model
-from fl.models.hidden import limit_cost
+from fl.models.hidden import kernel_hypers, limit_cost
 
 WORK = 2000
 """A limit is computed at this many values of the hyperparameters, over its cost."""
@@ -29,7 +29,7 @@ def hyper_quadrature(posterior: Posterior) -> Posterior:
     value.
     """
     model, kernels = posterior.model, without_rows(posterior)
-    hypers = {name: hyper for name, hyper in model.learned_hypers().items() if hyper is not model.noise}
+    hypers = kernel_hypers(model)
     shaping = [name for kind in ("lengthscale", "smoothness") for name in hypers if hypers[name].kind == kind]
     groups = [np.flatnonzero(posterior.weights)]
     if shaping:

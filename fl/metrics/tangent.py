@@ -22,13 +22,20 @@ READOUTS = 256
 """Where the readout is integrated out, at least this many are drawn in all."""
 
 
+def _readouts(model: FeatureModel, draw: Draw, key: PRNGKeyArray, copies: int) -> Array:
+    """A column for each task in each of so many draws of the readout."""
+    if model.likelihood is None or not len(draw.x):
+        # Tasks are independent given θ, so each copy of the targets gets a draw of its own.
+        return model.covariance(draw.x).draw_readout(key, jnp.tile(draw.y, (1, copies)))
+    each = jax.vmap(model.uneven(draw.x, draw.y).draw_readout, out_axes=1)(jax.random.split(key, copies))
+    return each.reshape(len(each), -1)
+
+
 def _tangent(copies: int, draw: Draw, x: Array, z: Array, key: PRNGKeyArray) -> Array:
     model, readout = draw.model, draw.readout
     assert isinstance(model, FeatureModel)
     if readout is None:
-        # Tasks are independent given θ, so each copy of the targets gets a draw of its own.
-        targets = jnp.tile(draw.y, (1, copies))
-        readout = model.covariance(draw.x).draw_readout(jax.random.fold_in(key, draw.number), targets)
+        readout = _readouts(model, draw, jax.random.fold_in(key, draw.number), copies)
     return tangent_gram(model, x, z, readout)
 
 

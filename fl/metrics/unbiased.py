@@ -13,7 +13,8 @@ import numpy as np
 
 from fl.backend import cores
 from fl.inference import Posterior
-from fl.inference.posterior import BLOCK, equal_weights, resampled
+from fl.inference.posterior import BLOCK, equal_weights
+from fl.inference.prediction import resampled
 from fl.metrics.distances import Gram, centred, ratio
 from fl.metrics.grams import without_rows
 from fl.metrics.montecarlo import Batched, is_sample

@@ -15,6 +15,7 @@ from fl.kernels import InfiniteNetwork
 from fl.kernels.activations import TANH_NODES
 from fl.kernels.tangent import layer_limits
 from fl.models.base import FeatureModel, Inputs, Model, Points
+from fl.models.latent import Hyper, Latent
 from fl.models.network import NetworkModel
 
 PER_ENTRY = 16
@@ -60,6 +61,18 @@ def first_weights(model: Model) -> Float[Array, "units dim"] | None:
     if isinstance(model, NetworkModel):
         return model.network.layers[0].value[:, :-1] / jnp.atleast_1d(model.network.lengthscale())[None, :]
     return model.first_weights() if hasattr(model, "first_weights") else None
+
+
+def kernel_latents(model: Model) -> dict[str, Latent]:
+    """The entries of θ that the kernel depends on: all but the noise's and the likelihood's."""
+    latents = model.latents().items()
+    return {
+        name: each for name, each in latents if each is not model.noise and not name.startswith("likelihood/")
+    }
+
+
+def kernel_hypers(model: Model) -> dict[str, Hyper]:
+    return {name: each for name, each in kernel_latents(model).items() if isinstance(each, Hyper)}
 
 
 def has_limit(model: Model) -> bool:

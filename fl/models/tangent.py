@@ -9,12 +9,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from fl.models.base import FeatureModel, Inputs, Points, Theta
+from fl.models.hidden import kernel_latents
+from fl.models.latent import Hyper
 from fl.models.network import ACTIVATIONS, NetworkModel
 
 
 def hidden_weights(model: FeatureModel) -> Theta:
-    hypers = model.learned_hypers()
-    return {name: value for name, value in model.theta().items() if name not in hypers}
+    return {name: each.value for name, each in kernel_latents(model).items() if not isinstance(each, Hyper)}
 
 
 def _factors(model: NetworkModel, x: Inputs, readout: Array) -> list[tuple[Array, Array]]:

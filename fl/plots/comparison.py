@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from fl.data.dataset import Dataset
 from fl.inference import Posterior
 from fl.metrics.comparison import DISTANCES, Summary, noise_limit
-from fl.metrics.predictive import predict
+from fl.metrics.predictive import identified, is_additive, predict
 from fl.metrics.spectrum import Spectrum
 from fl.plots.fit import BAND_DRAWS, band, curve_grid, draw_rows, first_tasks
 from fl.plots.grams import Scale, draw_gram
@@ -71,7 +71,8 @@ def _bands(row: np.ndarray, columns: Sequence[Column], dataset: Dataset) -> None
         order = np.argsort(columns[0].summary.moments.mean[0, :, 0])
         at = dataset.x_compared[order[spaced(len(order), TEST_ROWS)]]
         x, name = np.arange(len(at)), f"{'test ' * bool(len(dataset.x_test))}rows, by reference mean"
-    predictions = [first_tasks(predict(c.posterior.thin(BAND_DRAWS), dataset, at), 1) for c in columns]
+    whole = [predict(column.posterior.thin(BAND_DRAWS), dataset, at) for column in columns]
+    predictions, of_y = [first_tasks(identified(each), 1) for each in whole], is_additive(whole[0])
     ends = [band(prediction, noisy=False)[..., 0] for prediction in predictions]
     for place, ax in enumerate(row):
         style = _style(place, columns) | {"linewidth": 1.1}
@@ -79,9 +80,9 @@ def _bands(row: np.ndarray, columns: Sequence[Column], dataset: Dataset) -> None
         ax.plot(x, predictions[place].mean[:, 0], **style)
         ax.plot(x, ends[0].T, **REFERENCE | {"linewidth": 0.5})
         ax.margins(x=0)
-        if line and place == 0:
+        if line and place == 0 and of_y:
             draw_rows(ax, dataset, 0)
-        label(ax, x=name, y="" if place else plain(dataset.targets[0]))
+        label(ax, x=name, y="" if place else "f of " * (not of_y) + plain(dataset.targets[0]))
     low, high = row[0].get_ylim()
     for ax in row:
         ax.set_ylim(low - 0.1 * (high - low), high + 0.1 * (high - low))

@@ -56,7 +56,7 @@ def _curve(ax: Axes, name: str, metrics: dict[str, float], depth: int) -> None:
         ax.plot(values("limit_rest"), **rest, label="posterior, beyond a rescaling")
         if np.isfinite(error := values("limit_mc")).any():
             ax.bar(range(depth), error, 0.5, color=GREY, alpha=0.25, label="Monte Carlo error")
-    ax.set(xlim=(-0.4, depth - 0.6), ylim=(0, 1.1 * ax.get_ylim()[1] if "cka" not in name else None))
+    ax.set(xlim=(-0.4, depth - 0.6), ylim=(0, 1.05 * ax.get_ylim()[1]))
     ax.xaxis.set_major_locator(MaxNLocator(MOST_COLUMNS, integer=True, min_n_ticks=1))
     label(ax, CURVES[name], "layer")
 

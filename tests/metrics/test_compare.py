@@ -8,12 +8,15 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
+from scipy.stats import entropy
 
 import fl
 from fl.cli import main
 from fl.cli.compare import report
 from fl.config.files import build_config
 from fl.experiment import prepare
+from fl.fitting import problem_of
 from fl.inference import fit, prior
 from fl.metrics.comparison import DISTANCES, Summary, distances, monte_carlo_distances
 from fl.runs.compare import Comparison, _caveats, compare
@@ -99,6 +102,24 @@ def test_the_printed_table_marks_what_noise_could_explain():
     lines = [" ".join(line.split()) for line in report(comparison).splitlines()]
     assert lines[3:5] == ["near hmc ≈ 0.02 ≈ 0.05 0.05 - - - -", "the prior - 4 - - - - -"]
     assert "warning: Mind." in lines
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_classes_are_compared_by_their_probabilities(classes):
+    x, rng = np.linspace(-2, 2, 9)[:, None], np.random.default_rng(0)
+    y = np.eye(classes)[np.arange(9) % classes][:, int(classes == 2) :]
+    dataset, summaries, chances = fl.data.Dataset.of_arrays(x, y, x, y, x), [], []
+    spec = fl.models.RFF(width=4, likelihood="bernoulli" if classes == 2 else "categorical")
+    problem = problem_of(spec, x, y)
+    for readout in rng.normal(size=(2, 1, 4, y.shape[1])):
+        posterior = fl.inference.Posterior(problem.model, x, y, {}, np.ones(1), readout)
+        logits = np.asarray(problem.model.features(problem.x)) @ readout[0]
+        summaries.append(Summary.of(posterior, dataset))
+        chances.append(softmax(np.c_[0 * logits, logits] if classes == 2 else logits, axis=1))
+    found = distances(summaries[1], summaries[0], 0.01)
+    assert found["predictive_kl"] == pytest.approx(entropy(*chances, axis=1).mean())
+    unlike = distances(summaries[1]._replace(outcome="number"), summaries[0], 0.01)
+    assert unlike["gram_distance"] == 0 and np.isnan([unlike["mean_distance"], unlike["predictive_kl"]]).all()
 
 
 def test_bad_comparisons_are_refused_before_a_run_is_made(store, runs, capsys):

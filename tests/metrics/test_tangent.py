@@ -94,6 +94,15 @@ def test_wide_networks_have_the_limits(options):
         np.testing.assert_allclose(jax.jit(hidden.limits)(wide.model, X, AT)[0][-1], gp.kernel()(X, AT))
 
 
+def test_a_readout_is_drawn_given_only_the_targets_that_are_present():
+    spec, gaps = BNN(width=3, activation="tanh", noise=0.5), np.c_[3 * Y[:, 0], [0.0, *[np.nan] * 4]]
+    one = drawn(spec, draws=1)
+    many = one.select(np.zeros(8000, int))
+    gapped = replace(many, model=problem_of(spec, X, gaps).model, y=gaps)
+    apart = [ntk(replace(many, x=X[:rows], y=gaps[:rows, [task]]), AT) for task, rows in enumerate((5, 1))]
+    np.testing.assert_allclose(ntk(gapped, AT), np.mean(apart, 0), atol=4 * np.max(apart) / 8000**0.5)
+
+
 def test_frozen_layers_add_nothing_to_the_limit():
     rbf = np.exp(-((X[:, None] - AT[None]) ** 2).sum(2) / 8)
     np.testing.assert_allclose(ntk_limit(drawn(RFF(width=4, lengthscale=2.0)), X, AT), rbf)
