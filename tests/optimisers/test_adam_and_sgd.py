@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 
 import fl
 from fl.config.files import build_config
@@ -221,3 +221,14 @@ def test_an_own_methods_momentum_stays_out_of_its_config(tmp_path):
     settings = {"model.kind": "gp", "data.n_train": 4, "inference.method": f"{tmp_path}/heavy.py:Heavy"}
     assert prepare(build_config(settings)).config.inference.momentum is None
     assert prepare(build_config(settings | {"inference.momentum": 0.7})).method.momentum == 0.7
+
+
+@pytest.mark.parametrize("method", [Adam(steps=2000), SGD(steps=2000)])
+def test_on_labels_it_is_penalised_logistic_regression(method):
+    labels = Y[:, 0] > 0
+    problem = problem_of(fl.models.RFF(width=6, lengthscale=1.0, likelihood="bernoulli"), X, labels * 1.0)
+    posterior = fit(method.bind(problem, KEY))
+    design = np.asarray(problem.model.design(problem.x))
+    logistic = LogisticRegression(fit_intercept=False, tol=1e-10).fit(design, labels)
+    np.testing.assert_allclose(posterior.readout[0].T, logistic.coef_, atol=1e-5)
+    assert posterior.converged

@@ -21,7 +21,7 @@ class Adam(Trainer):
     --------
     >>> x = np.linspace(-2, 2, 20)
     >>> posterior = fl.fit(fl.models.BNN(width=16), x, np.sin(2 * x), fl.inference.Adam())
-    >>> steps, drift = posterior.curves["path/step"], posterior.curves["path/layer_0/drift"]
+    >>> steps, drift = posterior.curves["path/step"], posterior.curves["path/layer/0/drift"]
     >>> steps[[0, -1]].tolist(), float(drift[0])
     ([0, 20000], 0.0)
     """

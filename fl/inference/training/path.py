@@ -61,8 +61,8 @@ def grams_of(task: Task, weights: Weights) -> list[np.ndarray]:
 def measured(task: Task, weights: Weights, first_grams: list[np.ndarray]) -> dict[str, Any]:
     """One network's point on every curve. A missing target counts as the mean of the others."""
     now = jax.device_get(_view(task, weights))
-    y = np.ma.masked_invalid(np.asarray(task.training.y)[target_rows(len(task.training.x))])
-    y = (y - y.mean(0)).filled(0) if len(y) else y.data
+    known = np.ma.masked_invalid(np.asarray(task.training.y)[target_rows(len(task.training.x))])
+    y = (known - known.mean(0)).filled(0) if len(known) else known.data
     found = {**now.losses, "f": now.f, "gram": now.grams[-1].astype(np.float32)}
     for layer, (gram, first, own) in enumerate(zip(now.grams, first_grams, now.training_grams, strict=True)):
         found |= {

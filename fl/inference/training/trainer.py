@@ -132,15 +132,12 @@ class Trainer(Method):
     @cached_property
     def task(self) -> Task:
         held = self.held_out_rows
-        parts = (
-            (_on_rows(self.problem, ~held), _on_rows(self.problem, held))
-            if held.any()
-            else (self.problem, None)
-        )
+        training = _on_rows(self.problem, ~held) if held.any() else self.problem
+        held_out = _on_rows(self.problem, held) if held.any() else None
         # Validating then costs less than the steps in between.
         check_every = max(-(-held.sum() // self.batch_size), 1)
         counts = np.array([self.steps, self.patience or self.steps, check_every], np.int64)
-        return Task(*parts, np.float64(self.weight_decay), np.float64(self.momentum), *counts)
+        return Task(training, held_out, np.float64(self.weight_decay), np.float64(self.momentum), *counts)
 
     @cached_property
     def stepper(self) -> Stepper:
