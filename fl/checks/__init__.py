@@ -1,16 +1,17 @@
 """What every fit checks of itself. A failed check is a warning with a remedy, and changes no number."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from fl.checks import bounds, repeats, scores
-from fl.checks.unseen import held_out, left_out
+from fl.checks import bounds, repeats, scores, wild
+from fl.checks.classes import check_classes
+from fl.checks.unseen import FEWEST_ROWS, View, held_out, on_training_rows
 from fl.inference import Posterior
-
-FEWEST_ROWS, FEWEST_LEFT_OUT = 10, 20
+from fl.likelihoods import Gaussian, StudentT
 
 
 class Findings(NamedTuple):
@@ -18,31 +19,48 @@ class Findings(NamedTuple):
     warnings: tuple[str, ...]
 
 
+def _check_numbers(posterior: Posterior, tested: list[View]) -> tuple[dict[str, float], list[str | None]]:
+    """Of targets that are f plus noise."""
+
+    def first(check: Callable[[Posterior, View], str | None], views: list[View]) -> str | None:
+        return next(filter(None, (check(posterior, view) for view in views)), None)
+
+    trained, likelihood, metrics = [*on_training_rows(posterior)], posterior.model.likelihood, {}
+    for own in (view for view in trained if view.unseen):
+        metrics = {
+            "check/loo_error": own.relative(own.errors),
+            "check/loo_coverage95": own.coverage,
+            "check/loo_linear_error": own.relative(own.linear),
+        }
+    gaussian = likelihood is None or likelihood.kind is Gaussian
+    of_training = (*[wild.values] * gaussian, bounds.noise, bounds.reach, scores.waves)
+    warnings = [first(check, trained) for check in of_training]
+    return metrics, warnings + [first(check, tested + trained) for check in (scores.error, scores.coverage)]
+
+
 def check_fit(
-    posterior: Posterior, x_test: np.ndarray | None = None, y_test: np.ndarray | None = None
+    posterior: Posterior,
+    x_test: np.ndarray | None = None,
+    y_test: np.ndarray | None = None,
+    errors_test: np.ndarray | None = None,
 ) -> Findings:
     """Judge the fit by leaving out one training row at a time, and on any test rows, in the model's units."""
-    x, y = np.asarray(posterior.x), np.asarray(posterior.y)
-    if len(x) < FEWEST_ROWS or posterior.model.likelihood:
+    x, y, likelihood = np.asarray(posterior.x), np.asarray(posterior.y), posterior.model.likelihood
+    if len(x) < FEWEST_ROWS:
         return Findings({}, ())
-    metrics, warnings, views = {}, [repeats.in_training(x, y)], []
+    # A missing target equals another that is missing.
+    copies, tested = [repeats.in_training(x, np.nan_to_num(y))], None
+    if x_test is not None and y_test is not None and len(x_test):
+        copies.append(repeats.in_test(x, np.nan_to_num(y), x_test, np.nan_to_num(y_test)))
+        tested = (x_test, y_test) if len(x_test) >= FEWEST_ROWS else None
+    found: tuple[dict[str, float], list] = {}, []
     with threadpool_limits(1), np.errstate(divide="ignore", invalid="ignore"):
-        if x_test is not None and y_test is not None and len(x_test):
-            warnings.append(repeats.in_test(x, y, x_test, y_test))
-            views += [held_out(posterior, x_test, y_test)] if len(x_test) >= FEWEST_ROWS else []
-        if len(x) >= FEWEST_LEFT_OUT and (own := left_out(posterior)):
-            views.append(own)
-            metrics = {"check/loo_error": own.relative(own.errors), "check/loo_coverage95": own.coverage}
-            metrics = {**metrics, "check/loo_linear_error": own.relative(own.linear)} if own.unseen else {}
-            warnings += [
-                bounds.noise(posterior, own),
-                bounds.reach(posterior, own),
-                scores.waves(posterior, own),
-            ]
-        for check in (scores.error, scores.coverage):
-            warnings.append(next(filter(None, (check(posterior, view) for view in views)), None))
-    metrics = {name: value for name, value in metrics.items() if np.isfinite(value)}
-    return Findings(metrics, tuple(filter(None, warnings)))
+        if likelihood is None or likelihood.kind in (Gaussian, StudentT):
+            found = _check_numbers(posterior, [*held_out(posterior, *tested, errors_test)] if tested else [])
+        elif likelihood.classes:
+            found = check_classes(posterior, *(tested or (None, None)))
+    metrics = {name: value for name, value in found[0].items() if np.isfinite(value)}
+    return Findings(metrics, tuple(filter(None, (*copies, *found[1]))))
 
 
 def with_checks(posterior: Posterior) -> Posterior:

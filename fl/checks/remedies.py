@@ -12,15 +12,27 @@ SEARCH = (
 )
 
 
+def other_kernel(posterior: Posterior) -> str:
+    """Under a likelihood that a kernel search cannot take."""
+    learned = {hyper.kind for hyper in posterior.model.learned_hypers().values()}
+    if not {"lengthscale", "variance"} <= learned:
+        return "Put lengthscale and variance in `model.learn`, or try another model."
+    if not posterior.chains:
+        return "An approximate method may overfit; try `method=HMC()`, or another model."
+    return "Look for test rows unlike the training rows, or try another model."
+
+
 def remedy(posterior: Posterior, view: View) -> str:
     size, expected = np.sqrt(np.mean(view.y**2)), np.sqrt(np.mean(view.prediction.sd_y**2))
     learned = {hyper.kind for hyper in posterior.model.learned_hypers().values()}
-    if size > 0 and expected > SCALE_RATIO * size:
+    if size > 0 and SCALE_RATIO * size < expected < np.inf:
         return f"The targets' size, {size:.1e}, is far from the model's; standardise them."
     if np.abs(view.y.mean(0)).max() > SCALE_RATIO * view.y.std(0).max():
         return "The targets lie far from the model's mean, which is 0; standardise them."
     if not posterior.converged:
         return "Mend the fit's convergence first."
+    if posterior.model.likelihood:
+        return other_kernel(posterior)
     if "search/terms" in posterior.metrics:
         return "Look for outliers, and for test rows unlike the training rows; or try another `model.kernel`."
     return SEARCH if learned or view.unseen else f"Try an exact method. {SEARCH}"

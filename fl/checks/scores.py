@@ -38,9 +38,10 @@ def coverage(posterior: Posterior, view: View) -> str | None:
         return (
             f"{view.where}, the 95% intervals hold only {share:.0%} of the targets. {remedy(posterior, view)}"
         )
-    square = np.mean((view.errors / view.prediction.sd_y) ** 2)
+    square = np.mean(view.standard**2)
+    learned = {hyper.kind for hyper in posterior.model.learned_hypers().values()}
     # Exact targets under a small fixed noise have errors far below it, and nothing is amiss.
-    slight = not posterior.model.noise.learned and view.relative(view.prediction.sd_y) < SLIGHT
+    slight = "noise" not in learned and view.relative(view.prediction.sd_y) < SLIGHT
     if (
         view.unseen
         and not slight
@@ -61,7 +62,7 @@ def waves(posterior: Posterior, view: View) -> str | None:
     """
     if np.mean(view.prediction.variances) > 0.25 * np.mean(view.prediction.noises**2):
         return None
-    standard = np.nan_to_num(view.errors / view.prediction.sd_y, posinf=0, neginf=0)
+    standard = np.nan_to_num(view.standard, posinf=0, neginf=0)
     found = [strongest_wave(column, standard, fewest=2) for column in view.x.T]
     axis = int(np.argmax([wave.power for wave in found]))
     wave = found[axis]

@@ -1,19 +1,25 @@
 """A fit's errors on rows that it has not seen, beside those of a constant and of ridge regression."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
+from scipy.special import ndtri
 
 from fl.inference import Draw, Posterior, Prediction
 from fl.inference.optimise.blocks import neighbours
 from fl.inference.optimise.objective import weight_names
+from fl.inference.predictives import StudentPrediction
 from fl.models import Offer
 
 PerRow = Float[np.ndarray, "rows tasks"]
 MOST_ROWS, RIDGE_ROWS, PATCHES = 1000, 4000, 8
 DRAWS, MEMBERS, READOUT_DRAWS, TEST_DRAWS = 4, 16, 50, 100
+FEWEST_ROWS, FEWEST_LEFT_OUT = 10, 20
+MOST_GAPPED = 4
+"""Where targets are missing, so many are judged, each on its own rows."""
 ROWS_PER_ERROR = 4
 """A fit's errors have about one degree of freedom for so many training rows."""
 PENALTIES = np.logspace(-8, 4, 25)
@@ -35,10 +41,19 @@ class View(NamedTuple):
     """False if weights were fitted to these rows, so that the fit looks better than it is."""
     prior_variance: float = np.nan
     """The mean prior variance of f at these rows."""
+    rows: Int[np.ndarray, " rows"] | None = None
+    """Their places among the training rows, if they are training rows."""
 
     @property
     def errors(self) -> PerRow:
         return self.y - self.prediction.mean
+
+    @property
+    def standard(self) -> PerRow:
+        """The errors as z-scores, which under Student's noise are the normal quantiles of their ranks."""
+        if isinstance(self.prediction, StudentPrediction):
+            return ndtri(np.clip(self.prediction.cdf(self.y), 1e-9, 1 - 1e-9))
+        return self.errors / self.prediction.sd_y
 
     @property
     def coverage(self) -> float:
@@ -64,23 +79,48 @@ def ridge(x: np.ndarray, y: PerRow, at: np.ndarray) -> tuple[PerRow, np.ndarray]
     return errors(penalty), y.mean(0) + (at - centre) / scale @ slopes
 
 
-def held_out(posterior: Posterior, x_test: np.ndarray, y_test: PerRow) -> View:
+def _groups(*targets: PerRow) -> list[slice]:
+    """All targets together, or one at a time if any value is missing."""
+    if not any(np.isnan(y).any() for y in targets):
+        return [slice(None)]
+    return [slice(task, task + 1) for task in range(min(targets[0].shape[1], MOST_GAPPED))]
+
+
+def _present(y: PerRow) -> np.ndarray:
+    return np.flatnonzero(~np.isnan(y).any(1))
+
+
+def _part(prediction: Prediction, rows: np.ndarray, tasks: slice) -> Prediction:
+    return prediction.part(points=rows, tasks=tasks)  # type: ignore[arg-type]
+
+
+def held_out(
+    posterior: Posterior, x_test: np.ndarray, y_test: PerRow, errors: PerRow | None = None
+) -> Iterator[View]:
     """The part of the errors that is the fit's own, and not noise, is shared by neighbouring test rows."""
-    train, test = _spread(np.shape(posterior.x)[0], RIDGE_ROWS), _spread(len(x_test), MOST_ROWS)
-    x, y, at, y_test = (
-        np.asarray(posterior.x)[train],
-        np.asarray(posterior.y)[train],
-        x_test[test],
-        y_test[test],
+    train, test = spread(np.shape(posterior.x)[0], RIDGE_ROWS), spread(len(x_test), MOST_ROWS)
+    x_train, y_train = np.asarray(posterior.x)[train], np.asarray(posterior.y)[train]
+    whole = (
+        posterior.thin(TEST_DRAWS).predict(x_test[test]).with_errors(None if errors is None else errors[test])
     )
-    prediction = posterior.thin(TEST_DRAWS).predict(at)
-    shared = np.mean(np.nan_to_num(prediction.sd_f**2 / prediction.sd_y**2, nan=1) ** 2)
-    count = 1 / (1 / len(at) + shared * ROWS_PER_ERROR / np.shape(posterior.x)[0])
-    simple = y_test - y.mean(0), y_test - ridge(x, y, at)[1]
-    return View("On the test rows", at, prediction, y_test, *simple, max(round(count), 1))
+    for tasks in _groups(y_train, y_test):
+        seen, rows = _present(y_train[:, tasks]), _present(y_test[test, tasks])
+        if min(len(seen), len(rows)) < FEWEST_ROWS:
+            continue
+        x, y, at, observed = (
+            x_train[seen],
+            y_train[seen, tasks],
+            x_test[test[rows]],
+            y_test[test[rows], tasks],
+        )
+        prediction = _part(whole, rows, tasks)
+        shared = np.mean(np.nan_to_num(prediction.sd_f**2 / prediction.sd_y**2, nan=1) ** 2)
+        count = 1 / (1 / len(at) + shared * ROWS_PER_ERROR / len(_present(np.asarray(posterior.y)[:, tasks])))
+        simple = observed - y.mean(0), observed - ridge(x, y, at)[1]
+        yield View("On the test rows", at, prediction, observed, *simple, max(round(count), 1))
 
 
-def _spread(rows: int, most: int) -> np.ndarray:
+def spread(rows: int, most: int) -> np.ndarray:
     return np.linspace(0, rows - 1, min(rows, most)).astype(int)
 
 
@@ -89,7 +129,7 @@ def _patches(x: np.ndarray) -> np.ndarray:
     if len(x) <= MOST_ROWS:
         return np.arange(len(x))
     count = -(-len(x) * PATCHES // MOST_ROWS)
-    return neighbours(x, count)[_spread(count, PATCHES)].ravel()
+    return neighbours(x, count)[spread(count, PATCHES)].ravel()
 
 
 def _leave_one_out(draw: Draw) -> tuple[Array, ...]:
@@ -103,16 +143,33 @@ def _leave_one_out(draw: Draw) -> tuple[Array, ...]:
     return draw.y - variances[:, None] * (precision @ draw.y), variances, draw.model.noise(), prior, freedom
 
 
-def left_out(posterior: Posterior) -> View | None:
-    """Each of at most 1,000 training rows is predicted from the rest of them, with θ as it was fitted."""
-    if posterior.model.needs_every_row:
-        return None
+def _simple(x: np.ndarray, y: PerRow) -> tuple[PerRow, PerRow]:
+    """The leave-one-out errors of a constant and of ridge regression."""
+    return (y - y.mean(0)) * len(y) / (len(y) - 1), ridge(x, y, x[:0])[0]
+
+
+def on_training_rows(posterior: Posterior) -> Iterator[View]:
+    """Leave-one-out where it has a closed form. A fitted readout cannot forget a row."""
+    if posterior.model.needs_every_row or np.shape(posterior.x)[0] < FEWEST_LEFT_OUT:
+        return
+    if (likelihood := posterior.model.likelihood) is None and posterior.readout is None:
+        yield left_out(posterior)
+        return
     rows = _patches(np.asarray(posterior.x))
     x, y = np.asarray(posterior.x)[rows], np.asarray(posterior.y)[rows]
-    simple = (y - y.mean(0)) * len(y) / (len(y) - 1), ridge(x, y, x[:0])[0]
-    if posterior.readout is not None:  # A fitted readout cannot forget a row.
-        prediction = posterior.thin(READOUT_DRAWS).predict(x)
-        return View("On its own training rows", x, prediction, y, *simple, len(x), unseen=False)
+    whole = posterior.thin(READOUT_DRAWS).predict(x)
+    if likelihood is not None and likelihood.errors is not None:
+        whole = whole.with_errors(np.asarray(likelihood.errors.get_value())[rows])
+    for tasks in _groups(y):
+        if len(seen := _present(y[:, tasks])) >= FEWEST_LEFT_OUT:
+            own = x[seen], _part(whole, seen, tasks), y[seen, tasks], *_simple(x[seen], y[seen, tasks])
+            yield View("On its own training rows", *own, len(seen), unseen=False, rows=rows[seen])
+
+
+def left_out(posterior: Posterior) -> View:
+    """Each of at most 1,000 training rows is predicted from the rest of them, with θ as it was fitted."""
+    rows = _patches(np.asarray(posterior.x))
+    x, y = np.asarray(posterior.x)[rows], np.asarray(posterior.y)[rows]
     few = posterior.thin(DRAWS if posterior.chains or posterior.independent else MEMBERS)
     draws = Posterior(few.model, x, y, few.theta, few.weights)
     means, variances, noises, prior, freedom = draws.each(_leave_one_out)
@@ -121,4 +178,4 @@ def left_out(posterior: Posterior) -> View | None:
     unseen = Offer.ENUMERABLE in few.model.offers() or not weight_names(few.model)
     count = max(round(float(few.weights @ np.nan_to_num(freedom))), 1)
     where = "With each training row left out in turn"
-    return View(where, x, prediction, y, *simple, count, unseen, float(few.weights @ prior))
+    return View(where, x, prediction, y, *_simple(x, y), count, unseen, float(few.weights @ prior), rows)

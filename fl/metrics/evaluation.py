@@ -134,7 +134,7 @@ def _evaluate(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Eval
     found.add("", *member_metrics(posterior, before, dataset))
     found.add("", *predicted_error(posterior, dataset))
     found.add("", planted_metrics(posterior, dataset, key))
-    checks = check_fit(posterior, dataset.x_test, dataset.y_test)
+    checks = check_fit(posterior, dataset.x_test, dataset.y_test, dataset.errors_test)
     found.add("", checks.metrics)
     warnings = list(checks.warnings)
     found.arrays["noise_variance"] = np.array(variance)

@@ -9,8 +9,9 @@ from fl.data.dataset import Dataset, Truth
 from fl.data.labels import Labels
 from fl.errors import InputError
 from fl.inference import Posterior, Prediction
+from fl.inference.classified import Classified
 from fl.inference.predictives import ClassPrediction, OwnPrediction
-from fl.metrics.classes import Classified, class_kl, teacher_chances
+from fl.metrics.classes import class_kl, teacher_chances
 from fl.metrics.planted import PLANTED
 
 VARIANCE_FLOOR = 1e-14

@@ -10,8 +10,9 @@ from scipy.special import betaincinv, expit, softmax
 from fl.data.dataset import Dataset
 from fl.data.labels import class_of
 from fl.inference import Posterior, Prediction
+from fl.inference.classified import Classified, class_probabilities
 from fl.inference.predictives import ClassPrediction
-from fl.metrics.classes import Classified, class_probabilities, teacher_chances
+from fl.metrics.classes import teacher_chances
 from fl.metrics.predictive import predict
 from fl.plots.fit import BAND_DRAWS, MOST_POINTS, curve_grid
 from fl.plots.style import (
@@ -31,8 +32,8 @@ from fl.plots.style import (
 
 MOST_NAMED, MOST_COUNTED = 30, 15
 """A confusion matrix names at most so many classes, and prints its counts for at most so many."""
-SLICE_ROWS = 16
-"""With several inputs, the input that is shown is chosen on slices through so many rows."""
+CHOOSING_DRAWS = 16
+"""With several inputs, so many draws choose the one that is shown."""
 
 
 def class_names(dataset: Dataset) -> tuple[str, ...]:
@@ -81,8 +82,8 @@ def confusion_figure(classified: Classified, names: Sequence[str], which: str) -
 
 
 def _band(prediction: Prediction) -> np.ndarray | None:
-    """The central 95% of each class's probability, (2, points, classes), where the link is known."""
-    if not isinstance(prediction, ClassPrediction):
+    """The central 95% of each class's probability, (2, points, classes), of draws under a known link."""
+    if not isinstance(prediction, ClassPrediction) or len(prediction.weights) == 1:
         return None
     if not prediction.exclusive:
         logits = np.array([prediction.quantile(level, noisy=False) for level in (0.025, 0.975)])
@@ -102,7 +103,7 @@ def _line(posterior: Posterior, dataset: Dataset) -> tuple[int, np.ndarray]:
         return 0, curve_grid(dataset)
     ends = np.quantile(rows, np.linspace(0.05, 0.95, 3), axis=0)
     points = np.where(np.eye(dim, dtype=bool)[None], ends[:, None], centre[None, None])
-    f = posterior.thin(SLICE_ROWS).predict(points.reshape(-1, dim)).mean.reshape(len(ends), dim, -1)
+    f = posterior.thin(CHOOSING_DRAWS).predict(points.reshape(-1, dim)).mean.reshape(len(ends), dim, -1)
     axis = int(f.var(0).sum(1).argmax())
     at = np.tile(centre, (128, 1))
     at[:, axis] = np.linspace(rows[:, axis].min(), rows[:, axis].max(), len(at))
@@ -149,7 +150,7 @@ def probability_figure(posterior: Posterior, dataset: Dataset) -> Figure | None:
     below.set_yticks(-np.arange(len(drawn)), [plain(names[each], 14) for each in order])
     below.set_ylim(0.4 - len(drawn), 0.6)
     others = "With the other inputs at their medians" * (len(dataset.inputs) > 1)
-    label(above, others, y="probability" + ", with 95% band" * (ends is not None and len(posterior) > 1))
+    label(above, others, y="probability" + ", with 95% band" * (ends is not None))
     label(below, x=plain(dataset.inputs[axis]))
     if len(drawn) < len(names):
         figure.suptitle(f"The likeliest {len(drawn)} of {len(names)} classes", fontsize=NORMAL)

@@ -5,8 +5,8 @@ import numpy as np
 from fl.data.dataset import Dataset
 from fl.data.table.spreadsheet import by_target
 from fl.inference import Prediction
+from fl.inference.classified import class_probabilities
 from fl.inference.predictives import ClassPrediction
-from fl.metrics.classes import class_probabilities
 from fl.metrics.predictive import is_additive
 
 LABEL = "label"
