@@ -1,6 +1,7 @@
 """A fit's errors on rows that it has not seen, beside those of a constant and of ridge regression."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -91,7 +92,9 @@ def _present(y: PerRow) -> np.ndarray:
 
 
 def _part(prediction: Prediction, rows: np.ndarray, tasks: slice) -> Prediction:
-    return prediction.part(points=rows, tasks=tasks)  # type: ignore[arg-type]
+    own = prediction.part(tasks=tasks)
+    noises = own.noises[:, rows] if own.noises.ndim == 3 else own.noises
+    return replace(own, means=own.means[:, rows], variances=own.variances[:, rows], noises=noises)
 
 
 def held_out(

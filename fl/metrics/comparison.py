@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from fl.data.dataset import Dataset
 from fl.inference import Posterior, Prediction
-from fl.inference.predictives import ClassPrediction
+from fl.inference.predictives import ClassPrediction, StudentPrediction
 from fl.metrics.classes import class_kl
 from fl.metrics.distances import frobenius, gaussian_kl
 from fl.metrics.grams import monte_carlo_errors, without_rows
@@ -38,9 +38,11 @@ def _outcome(prediction: Prediction) -> Outcome:
 
 def _moments(prediction: Prediction) -> Moments:
     latent = identified(prediction)
-    if is_additive(prediction):
-        # Student's noise may have no variance.
-        of_y = np.nan_to_num(np.maximum(prediction.sd_y**2 - prediction.sd_f**2, 0), posinf=np.nan)
+    if isinstance(prediction, StudentPrediction):
+        # Its variance is all in the far tails, so normals with its moments would be nothing like it.
+        of_y = np.full_like(latent.mean, np.nan)
+    elif is_additive(prediction):
+        of_y = np.maximum(prediction.sd_y**2 - prediction.sd_f**2, 0)
     else:
         of_y = prediction.mean_y if isinstance(prediction, ClassPrediction) else np.zeros_like(latent.mean)
     return np.array([latent.mean, latent.sd_f**2, of_y])

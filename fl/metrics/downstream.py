@@ -9,11 +9,15 @@ from threadpoolctl import threadpool_limits
 
 from fl.data.dataset import Dataset
 from fl.data.downstream import Downstream, FewShot
+from fl.errors import InputError
 from fl.inference import Posterior, Prediction
-from fl.metrics.evaluation import noise_of, prior_of
+from fl.likelihoods import Additive
+from fl.metrics.evaluation import prior_of
 from fl.metrics.limit import prior_mean_kernel
+from fl.metrics.noise import noise_of
 from fl.metrics.predictive import predict, scores
 from fl.metrics.transfer import Blocks, Points, Rows, few_shot_scores
+from fl.models import Model
 
 LEARNED, PRIOR_KERNEL, ORACLE = "", "prior_kernel/", "oracle/"
 """The prefixes. `prior/` would mean no data at all, as it does in every other metric."""
@@ -27,6 +31,27 @@ SCORES = ("f/error", "y/rmse", "y/log_lik", "y/coverage95")
 def group(task: str, amount: int | float) -> str:
     """The part of a metric's name that says which shift or how many shots. MLflow allows no plus sign."""
     return f"{task}/{str(amount).removesuffix('.0').replace('+', '')}/"
+
+
+def require_noise(model: Model) -> None:
+    """A new task is a regression with the model's kernel and noise, so both must be on the scale of y."""
+    if model.likelihood is not None and not issubclass(model.likelihood.kind, Additive):
+        raise InputError(
+            "a new task is a regression with the fit's kernel and noise, which the likelihood "
+            f"{model.likelihood.kind.__name__} does not give; take the kernel from `Result.gram` and fit the "
+            "task yourself"
+        )
+
+
+def check_tasks(model: Model, dataset: Dataset, tasks: Downstream) -> None:
+    if tasks.few_shot is None:
+        return
+    require_noise(model)
+    if dataset.truth and dataset.truth.noise_law != "gaussian":
+        raise InputError(
+            "a teacher's new tasks are scored in closed form, which needs Gaussian noise; leave out "
+            "`downstream.shots`"
+        )
 
 
 def learned_blocks(posterior: Posterior, x: Rows, at: Points) -> Blocks:
@@ -61,7 +86,7 @@ def _reference_predictions(before: Posterior, shifted: list[Dataset]) -> list[di
     rows, at = shifted[0], np.vstack([each.x_test for each in shifted])
     assert rows.truth is not None
     predictions: list[dict[str, Prediction]] = [{} for _ in shifted]
-    if len(rows.x_train) > MOST_ROWS:
+    if len(rows.x_train) > MOST_ROWS or rows.truth.noise_law != "gaussian":
         return predictions
     parts: dict[str, list[Prediction]] = defaultdict(list)
     for start in range(0, len(at), MOST_POINTS):
@@ -83,7 +108,8 @@ def _shift(
         for who, prediction in predictions.items()
     }
     for who in (LEARNED, PRIOR_KERNEL) if ORACLE in found else ():
-        found[who]["f/kernel_error"] = float(np.mean((predictions[who].mean - predictions[ORACLE].mean) ** 2))
+        apart = predictions[who].mean_y - predictions[ORACLE].mean
+        found[who]["f/kernel_error"] = float(np.mean(apart**2))
     return _named(group("shift", shift), found)
 
 
@@ -97,6 +123,7 @@ def downstream_metrics(
     """Finite metrics, and warnings. `key` draws from the prior."""
     if not tasks:
         return {}, ()
+    check_tasks(posterior.model, dataset, tasks)
     with threadpool_limits(1), np.errstate(divide="ignore", invalid="ignore"):
         before = prior_of(posterior, dataset, key)
         metrics = _transfer(posterior, before, dataset, tasks.few_shot) if tasks.few_shot else {}

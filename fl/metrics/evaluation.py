@@ -67,7 +67,10 @@ def _prior_scores(before: Posterior, dataset: Dataset) -> dict[str, float]:
     if before.independent and isinstance(before.model, FeatureModel):
         affordable = PRIOR_WORK // before.model.working_floats(max(len(dataset.x_test), 1))
         before = before.thin(max(affordable, FEWEST_PRIOR_DRAWS))
-    return scores(predict(before, dataset, dataset.x_test), dataset)
+    found = scores(predict(before, dataset, dataset.x_test), dataset)
+    # A priori the classes tie, so rounding would choose the likeliest.
+    arbitrary = ("y/accuracy", "y/calibration_error") if "y/log_loss" in found else ()
+    return {name: value for name, value in found.items() if name not in arbitrary}
 
 
 def noise_variance(posterior: Posterior, dataset: Dataset, gram: Gram) -> float:
