@@ -88,3 +88,17 @@ def distinct_labels(labels: np.ndarray) -> tuple[tuple, Int[np.ndarray, " rows"]
             "classes; give labels that repeat, or numbers and a likelihood for regression"
         )
     return tuple(classes.tolist()), places
+
+
+def as_errors(errors: ArrayLike, y: np.ndarray) -> np.ndarray:
+    """The known error sd of each target, from one for each target, for each row, or for all."""
+    try:
+        sds = np.asarray(errors, float)
+        sds = np.where(np.isnan(y), 1, np.broadcast_to(sds[:, None] if sds.ndim == 1 else sds, y.shape))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"the errors must be an sd for each row, or for each of {y.shape} targets"
+        ) from error
+    if len(bad := np.flatnonzero(~(np.isfinite(sds) & (sds >= 0)).all(1))):
+        raise InputError(f"the errors are sds, so they cannot be negative or missing, as in row {bad[0]}")
+    return sds

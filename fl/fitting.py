@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fl import inference
-from fl.arrays import are_words, as_pairs, column_names, distinct_labels
+from fl.arrays import are_words, as_errors, as_pairs, column_names, distinct_labels
 from fl.backend import cache_compilation, key_from
 from fl.checks import with_checks
 from fl.data.dataset import MAX_PROBES
@@ -52,19 +52,6 @@ def _coded(model: ModelSpec, y: ArrayLike) -> tuple[ModelSpec, ArrayLike, tuple]
     return model.replace(likelihood=likelihood), coded[:, isinstance(likelihood, Bernoulli) :], classes
 
 
-def _known_errors(errors: ArrayLike, y: np.ndarray) -> np.ndarray:
-    try:
-        sds = np.asarray(errors, float)
-        sds = np.where(np.isnan(y), 1, np.broadcast_to(sds[:, None] if sds.ndim == 1 else sds, y.shape))
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"the errors must be an sd for each row, or for each of {y.shape} targets"
-        ) from error
-    if len(bad := np.flatnonzero(~(np.isfinite(sds) & (sds >= 0)).all(1))):
-        raise InputError(f"the errors are sds, so they cannot be negative or missing, as in row {bad[0]}")
-    return sds
-
-
 def problem_of(
     model: ModelSpec, x: ArrayLike, y: ArrayLike, seed: int | Streams = 0, errors: ArrayLike | None = None
 ) -> Problem:
@@ -73,7 +60,7 @@ def problem_of(
     require_x64()
     model, y, classes = _coded(model, y) if isinstance(model, ModelSpec) else (model, y, ())
     inputs, targets = as_pairs(x, y)
-    rows = Rows(inputs, targets, None if errors is None else _known_errors(errors, targets), classes)
+    rows = Rows(inputs, targets, None if errors is None else as_errors(errors, targets), classes)
     network = built(model, inputs.shape[1], Streams.of(seed)("features"), rows)
     check_size(network, len(inputs))
     check_rows(network, inputs, targets)

@@ -4,7 +4,7 @@ Dividing each row by its noise sd leaves a problem whose noise is 1. A missing t
 infinity. Tasks that have the same noise form one group, and share a factorisation.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +23,8 @@ def _ungrouped(values: Float[Array, "groups points each"]) -> Float[Array, "poin
 class Uneven(NamedTuple):
     """Every array has a leading axis of groups."""
 
-    covariances: Dense | Features
-    """Of the scaled targets."""
+    covariances: Any
+    """Of the scaled targets: a `Dense` or a `Features`."""
     scales: Float[Array, "groups rows"]
     scaled: Float[Array, "groups rows each"]
 

@@ -67,7 +67,7 @@ class HyperOptions:
     own kernel's keywords; bare, nothing. Unset: nothing with a teacher; on a file, those of the first three
     that have no value."""
     ard: bool | None = None
-    """Learn one lengthscale per input. Unset: on for a file, and off with a teacher."""
+    """Learn one lengthscale per input. Unset: on for a file of numbers, and off for classes or a teacher."""
     lengthscale_prior: Prior = field(default_factory=Prior)
     variance_prior: Prior = field(default_factory=Prior)
     noise_prior: Prior = field(default_factory=Prior)

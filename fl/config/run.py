@@ -17,7 +17,8 @@ from fl.expression import MIXTURE, parse, slots
 from fl.options import Seed, section, usual_weight_scale
 from fl.seeds import Stream, Streams
 
-CLASS_VARIANCE, MOST_FOR_CLASS_ARD = 9.0, 100
+CLASS_VARIANCE = 9.0
+"""Of the logits, whose prior then covers chances from 5% to 95% within one sd."""
 
 
 @section
@@ -82,9 +83,9 @@ def _learned_on_a_file(model: ModelConfig) -> tuple[str, ...]:
 
 
 def _for_classes(model: ModelConfig, dim: int) -> dict[str, Any]:
-    """Labels say too little to pull a lengthscale far, so it starts at the size of a standardised row."""
+    """Labels say little of lengthscales, so there is one, centred on the length of a standardised row."""
     near = {"lengthscale": round(dim**0.5, 2), "variance": CLASS_VARIANCE}
-    return ({} if model.has_own_kernel else near) | ({"ard": False} if dim > MOST_FOR_CLASS_ARD else {})
+    return ({} if model.has_own_kernel else near) | {"ard": False}
 
 
 def resolve_model(config: Config, dim: int | None = None, noisy: bool = True) -> ModelConfig:

@@ -142,7 +142,7 @@ def _condition_bound(draw: Draw) -> Array:
     """In the 1-norm, like `condition_number`: ‖C‖₁ ≤ n·max Cᵢᵢ and ‖C⁻¹‖₁ ≤ √n/σ², with nothing to factor."""
     largest = draw.model.variances(draw.x).max(initial=0) + draw.model.output_bias
     if draw.model.likelihood and len(draw.x):
-        return len(draw.x) ** 1.5 * (largest * draw.model.noise_precisions(draw.x, draw.y).max() + 1)
+        return len(draw.x) ** 1.5 * (largest * draw.model.weighted(draw.x, draw.y)[1].max() + 1)
     return len(draw.x) ** 1.5 * (largest / draw.model.noise() ** 2 + 1)
 
 

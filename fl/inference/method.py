@@ -130,8 +130,9 @@ class Method(Options, metaclass=_MethodType):
     """What messages call it; the class's name unless given."""
     needs: ClassVar[frozenset[Offer]] = frozenset()
     """What it needs of a model."""
-    likelihoods: ClassVar[Literal["one noise", "gaussian", "any"]] = "one noise"
-    """What it can fit: one Gaussian noise on complete targets, any Gaussian noise, or any likelihood."""
+    likelihoods: ClassVar[Literal["one noise", "known errors", "gaussian", "any"]] = "one noise"
+    """What it can fit: one Gaussian noise on complete targets; that with known errors too; any Gaussian
+    noise, with missing targets; or any likelihood."""
     regularises: ClassVar[bool] = False
     """Whether it adds noise of its own to a singular covariance."""
     uses_gradients: ClassVar[bool] = False
@@ -157,7 +158,8 @@ class Method(Options, metaclass=_MethodType):
         """Why the method cannot fit this model, as "it needs …"; None if it can."""
         if model.has_explicit_readout() and cls.likelihoods != "any":
             return "it needs a Gaussian `model.likelihood`"
-        if model.likelihood is not None and cls.likelihoods == "one noise":
+        uneven = (noise := model.likelihood) and (noise.has_gaps or noise.profile or noise.noises)
+        if (noise and cls.likelihoods == "one noise") or (uneven and cls.likelihoods == "known errors"):
             return "it needs one noise for all rows and targets, with no target missing"
         missing = [offer.value for offer in Offer if offer in cls.needs - model.offers()]
         return "it needs " + " and ".join(missing) if missing else None

@@ -18,7 +18,7 @@ from fl.likelihoods import Bernoulli, Categorical, Likelihood, StudentT
 PerDraw = Float[np.ndarray, "draws points tasks"]
 NORMAL_NODES = np.linspace(-7, 7, 99)
 """The trapezoid rule on these integrates a logistic function to 1e-6 while the sd of f is below 10."""
-PRECISION_NODES = np.linspace(-4.5, 2.7, 73)
+PRECISION_NODES = np.linspace(-4.5, 2.7, 109)
 """In the inverse sinh of log λ over its sd, which reaches errors of 1e9 scales at a tail of 4."""
 SOFTMAX_POINTS = 2**14
 """Quasi-random values of f, over all the draws."""

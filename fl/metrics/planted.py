@@ -51,9 +51,25 @@ def _quantities(draw: Draw, probes: Array) -> dict[str, Array]:
 def _drawn(model: Model, key: PRNGKeyArray, x: Array, y_like: Array, at: Array, probes: Array) -> tuple:
     theta_key, y_key, f_key = jax.random.split(key, 3)
     model = model.at(model.draw_theta(theta_key))
-    y = model.covariance(x).sample(y_key, y_like.shape[1])
-    values = _quantities(Draw(model, None, x, y, jnp.zeros((), int)), probes)
-    return y, model.draw_f(f_key, x, y, at), model.noise(), values
+    if model.likelihood is None:
+        y, readout = model.covariance(x).sample(y_key, y_like.shape[1]), None
+    else:
+        basis, (readout_key, y_key) = model.basis(x), jax.random.split(y_key)
+        readout = jax.random.normal(readout_key, (basis.shape[1], y_like.shape[1]))
+        y = model.likelihood.of_training_rows(model.noise(), x).sample(y_key, basis @ readout)
+        y = jnp.where(jnp.isnan(y_like), jnp.nan, y)
+    draw = Draw(model, readout, x, y, jnp.zeros((), int))
+    return y, draw.f(f_key, at), model, _quantities(draw, probes)
+
+
+def _observed(model: Model, key: PRNGKeyArray, dataset: Dataset, f: np.ndarray) -> np.ndarray:
+    """The test rows' targets."""
+    if model.likelihood is None:
+        return f + float(model.noise()) * np.asarray(jax.random.normal(key, f.shape))
+    likelihood = model.likelihood.of_new_rows(model.noise(), jnp.asarray(dataset.x_test))
+    if dataset.errors_test is not None:
+        likelihood = likelihood.at(noise=jnp.hypot(likelihood.noise, dataset.errors_test))
+    return np.asarray(likelihood.sample(key, jnp.asarray(f)), float)
 
 
 def plant(model: Model, dataset: Dataset, key: PRNGKeyArray) -> Dataset:
@@ -62,10 +78,9 @@ def plant(model: Model, dataset: Dataset, key: PRNGKeyArray) -> Dataset:
         raise InputError("a planted problem needs training rows; raise `data.n_train`")
     key, noise_key = jax.random.split(key)
     at = np.vstack([dataset.x_test, dataset.probes])
-    y, f, noise, values = jax.device_get(
-        _drawn(model, key, dataset.x_train, dataset.y_train, at, dataset.probes)
-    )
-    if not all(np.isfinite(each).all() for each in (y, f, *values.values())):
+    *drawn, model, values = _drawn(model, key, dataset.x_train, dataset.y_train, at, dataset.probes)
+    (y, f), values = jax.device_get((drawn, values))
+    if not all(np.isfinite(each).all() for each in (y[~np.isnan(dataset.y_train)], f, *values.values())):
         raise NumericalError(f"the planted targets are not finite: {CAUSE}, or narrow the priors")
     f_test, f_probes = np.split(f, [len(dataset.x_test)])
     values |= {name: f_probes[place, 0] for name, place in _places(len(f_probes)).items()}
@@ -74,10 +89,16 @@ def plant(model: Model, dataset: Dataset, key: PRNGKeyArray) -> Dataset:
     return replace(
         dataset,
         y_train=y,
-        y_test=f_test + noise * np.asarray(jax.random.normal(noise_key, f_test.shape)),
+        y_test=_observed(model, noise_key, dataset, f_test),
         y_units=Units.identity(y.shape[1]),
         subspace=None,
-        truth=Truth(None, float(noise), f_test, f_probes),
+        truth=Truth(
+            None,
+            float(model.noise()),
+            f_test,
+            f_probes,
+            "gaussian" if model.likelihood is None else "planted",
+        ),
         notes=(*notes, "The targets are planted: they are drawn from the model's own prior."),
         source=source | {PLANTED: {name: float(value) for name, value in values.items()}},
     )

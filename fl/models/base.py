@@ -217,10 +217,10 @@ class Model(nnx.Module):
         return not (self.needs_every_row or (self.likelihood and self.likelihood.errors is not None))
 
     def drawn_apart(self) -> list[str]:
-        """Student's precisions and any learned tail, if θ holds them. No trajectory moves them."""
+        """The targets' precisions and any learned tail, if θ holds them. No trajectory moves them."""
         if self.likelihood is None or self.likelihood.precisions is None:
             return []
-        latents = self.likelihood.precisions, self.likelihood.parameters["tail"]
+        latents = self.likelihood.precisions, *self.likelihood.parameters.values()
         return [self.name_of(latent) for latent in latents if latent.learned]
 
     def units(self, x: Inputs) -> list[Units]:
@@ -260,14 +260,16 @@ class Model(nnx.Module):
         gram = self.gram(x, x) + self.output_bias
         return cholesky(plus_identity(gram, JITTER * jnp.trace(gram) / max(len(x), 1) + 1e-30))
 
-    def noise_precisions(self, x: Inputs, y: Targets, extra_variance: ScalarLike = 0.0) -> Precisions:
+    def weighted(self, x: Inputs, y: Targets, extra_variance: ScalarLike = 0.0) -> tuple[Targets, Precisions]:
+        """The targets and the precisions of the Gaussian regression that the likelihood amounts to."""
         assert self.likelihood is not None
-        return self.likelihood.noise_precisions(self.noise(), x, y, extra_variance)
+        return self.likelihood.targets(y), self.likelihood.noise_precisions(
+            self.noise(), x, y, extra_variance
+        )
 
     def uneven(self, x: Inputs, y: Targets, extra_variance: ScalarLike = 0.0) -> Uneven:
         """What takes the place of `covariance` if the Gaussian noise differs between targets."""
-        precisions = self.noise_precisions(x, y, extra_variance)
-        return Uneven.of_gram(self.gram(x, x) + self.output_bias, y, precisions)
+        return Uneven.of_gram(self.gram(x, x) + self.output_bias, *self.weighted(x, y, extra_variance))
 
     def condition_number(self, x: Inputs, y: Targets) -> Scalar:
         """That of the matrix which the evidence factors."""
@@ -354,7 +356,7 @@ class FeatureModel(Model):
         return self.design(x)
 
     def uneven(self, x: Inputs, y: Targets, extra_variance: ScalarLike = 0.0) -> Uneven:
-        return Uneven.of_features(self.design(x), y, self.noise_precisions(x, y, extra_variance))
+        return Uneven.of_features(self.design(x), *self.weighted(x, y, extra_variance))
 
     def predict(
         self, x: Inputs, y: Targets, at: Points

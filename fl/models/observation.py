@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, ScalarLike
 
 from fl.errors import InputError
 from fl.gaussian import Scalar
-from fl.likelihoods import Additive, Gaussian, Likelihood, LogProbs, StudentT, Values
+from fl.likelihoods import Additive, Bernoulli, Gaussian, Likelihood, LogProbs, StudentT, Values
 from fl.models.latent import Frozen, Hyper, Latent, prior_if_learned
 from fl.options import Prior
 from fl.uneven import Precisions
@@ -59,7 +59,7 @@ class Observation(nnx.Module):
     """A likelihood with its hyperparameters, and what it must know of the training rows.
 
     `HMC` adds one of two latent variables, given which the evidence has a closed form: the `precisions` that
-    make Student's noise Gaussian, or else the `readout` itself.
+    make Student's or the logistic likelihood Gaussian, or else the `readout` itself.
     """
 
     def __init__(
@@ -97,8 +97,12 @@ class Observation(nnx.Module):
         return self.kind is Gaussian or self.precisions is not None
 
     @property
-    def is_scale_mixture(self) -> bool:
+    def is_student(self) -> bool:
         return self.kind is StudentT
+
+    @property
+    def is_scale_mixture(self) -> bool:
+        return self.kind in (StudentT, Bernoulli)
 
     @property
     def tasks_share_noise(self) -> bool:
@@ -142,6 +146,10 @@ class Observation(nnx.Module):
             raise InputError(f"f cannot be integrated out under the likelihood {self.kind.__name__}")
         variances = self.of_training_rows(noise, x).noise ** 2
         return variances if self.precisions is None else variances / self.precisions.value
+
+    def targets(self, y: Values) -> Values:
+        """What the Gaussian noise is added to. A model that has no noise of its own has σ = 1."""
+        return (y - 0.5) / self.precisions.value if self.precisions and self.kind is Bernoulli else y
 
     def noise_precisions(self, noise: Scalar, x: Array, y: ArrayLike, extra: ScalarLike) -> Precisions:
         precisions = 1 / (self.variances(noise, x) + extra)

@@ -56,8 +56,8 @@ def answer(kind, likelihood, learn=(), y=None, errors=0.0):
     return Answer(values, {n: np.tensordot(shares**2, (found[n] - values[n]) ** 2, 1) ** 0.5 for n in found})
 
 
-def _gram_row(draw):
-    return draw.model.gram(AT[1:2, None], AT[:, None])[0]
+def _gram_row(draw, at):
+    return draw.model.gram(at[1:2], at)[0]
 
 
 def misses(posterior, wanted, likelihood):
@@ -67,7 +67,7 @@ def misses(posterior, wanted, likelihood):
         size=prediction.means.shape
     )
     link = {"bernoulli": expit, "categorical": lambda f: softmax(f, axis=2)}.get(likelihood, lambda f: f)
-    series = {"mean_y": link(f), "gram": posterior.each(_gram_row)}
+    series = {"mean_y": link(f), "gram": posterior.each(_gram_row, AT[:, None])}
     series |= {name: np.log(value) for name, value in posterior.hyperparameters().items()}
     found = {}
     for name, value in wanted.values.items():

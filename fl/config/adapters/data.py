@@ -2,7 +2,7 @@
 
 import inspect
 from dataclasses import asdict, fields, replace
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 
@@ -98,7 +98,7 @@ def labels_of(config: Config) -> Labels | None:
         return labels
     if labels not in (None, likelihood):
         raise InputError(f"--data.labels {labels} does not fit --model.likelihood {likelihood}; leave it out")
-    return likelihood
+    return cast(Labels, likelihood)
 
 
 def _for_the_likelihood(dataset: Dataset, config: Config) -> Dataset:

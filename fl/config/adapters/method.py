@@ -39,7 +39,7 @@ def _class_and_options(config: InferenceConfig, code: Code) -> tuple[type[Method
 
 
 def takes_missing_targets(config: InferenceConfig, code: Code) -> bool:
-    return config.method == "auto" or _class_and_options(config, code)[0].likelihoods != "one noise"
+    return config.method == "auto" or _class_and_options(config, code)[0].likelihoods in ("gaussian", "any")
 
 
 def method_of(

@@ -24,6 +24,7 @@ from fl.inference.method import Plan, Problem, Progress, Records
 from fl.inference.optimise.objective import weight_names
 from fl.inference.posterior import Posterior
 from fl.inference.weight_space import readout_shape
+from fl.likelihoods import Bernoulli
 from fl.models import Offer, Theta
 from fl.options import Natural
 
@@ -39,9 +40,9 @@ class HMC(Sampler):
     """The exact sampler: Markov chains on θ under p(θ)·N(y; 0, K_θ + σ²I), with the readout integrated out.
 
     Hamiltonian trajectories alternate with moves that cross between modes, such as swaps of hidden units.
-    Warm-up decides how much work the posterior needs. Student's noise is made Gaussian by a precision for
-    each target, and under any other likelihood the readout is sampled too. It also takes the options of
-    `Sampler`.
+    Warm-up decides how much work the posterior needs. Student's and the logistic likelihood are made Gaussian
+    by a precision for each target, and under any other the readout is sampled too. It also takes the options
+    of `Sampler`.
 
     Parameters
     ----------
@@ -216,6 +217,7 @@ class HMC(Sampler):
             observations=target.y.size,
             stride=self._stride(progress.state),
             lifted_work=None if self._against_lifting() else lifting.step_work(target),
+            labels=target.model.likelihood is not None and target.model.likelihood.kind is Bernoulli,
         )
 
     def _rounding(self, posterior: Posterior) -> float:

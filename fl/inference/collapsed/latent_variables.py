@@ -1,7 +1,8 @@
 """What `HMC` adds to θ under a likelihood that is not Gaussian, so that p(y | θ) has a closed form.
 
-Student's noise is Gaussian given a precision for each target, so f can still be integrated out. Under any
-other likelihood the readout joins θ. Either way, a draw is recorded as the model's own θ and a readout.
+Student's and the logistic likelihood are Gaussian given a precision for each target, so f can still be
+integrated out. Under any other, the readout joins θ. Either way, a draw is recorded as the model's own θ and
+a readout.
 """
 
 import jax
@@ -37,7 +38,7 @@ def augmented(problem: Problem) -> Problem:
         return problem
     model = problem.model.at({})
     assert model.likelihood is not None
-    if model.likelihood.is_scale_mixture:
+    if model.likelihood.is_scale_mixture and len(problem.x):
         model.likelihood.precisions = _Precisions(jnp.ones(problem.y.shape))
     else:
         # The rows of a matrix share their masses, which suits units but not a Cholesky factor's columns.
@@ -57,5 +58,4 @@ def recorded(problem: Problem, key: PRNGKeyArray, theta: Theta) -> tuple[Theta, 
 
 
 def _draw_readout(model: Model, key: PRNGKeyArray, x: Array, y: Array) -> Array:
-    precisions = model.noise_precisions(x, y)
-    return Uneven.of_features(model.basis(x), y, precisions).draw_readout(jax.random.fold_in(key, 1))
+    return Uneven.of_features(model.basis(x), *model.weighted(x, y)).draw_readout(jax.random.fold_in(key, 1))

@@ -30,6 +30,8 @@ STUCK_RHAT = 1.1
 """Chains that disagree this much over the second half of warm-up need more work."""
 SLOW_ESS = 0.15
 """So do chains whose smallest ESS per draw is below this."""
+SLOW_ESS_OF_LABELS = 0.04
+"""The Pólya-Gamma precisions alone hold it near the level above, which longer trajectories do not mend."""
 MORE_EFFORT = 5
 MOST_WORK = 1.2e9
 """The most that warm-up will raise one iteration of one chain to: about a quarter of a second on a core."""
@@ -83,6 +85,8 @@ class Measurements(NamedTuple):
     """A leapfrog step, in prior sds of a weight; None unless the model is a dense network."""
     lifted_work: float | None = None
     """Of a lifted step; None if there can be none."""
+    labels: bool = False
+    """Whether θ holds Pólya-Gamma precisions."""
 
 
 def most_leapfrogs(gradient_work: float) -> int:
@@ -113,7 +117,8 @@ def _trajectory_for(measured: Measurements) -> Trajectory:
 
 def choose_schedule(measured: Measurements, now: Schedule, asked: Schedule) -> Schedule:
     """The schedule to follow a warm-up under `now`: longer trajectories, more effort, and then tempering."""
-    stuck, slow = measured.rhat > STUCK_RHAT, measured.ess_per_draw < SLOW_ESS
+    stuck = measured.rhat > STUCK_RHAT
+    slow = measured.ess_per_draw < (SLOW_ESS_OF_LABELS if measured.labels else SLOW_ESS)
     if (stuck or slow) and not asked.effort:
         better = (
             now.trajectory if asked.trajectory or now.trajectory == "lifted" else _trajectory_for(measured)

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
@@ -133,7 +134,7 @@ class Optimiser(Method):
                 points[name][0] = value
         hints = not weights and (model.likelihood is None or model.likelihood.kind.has_noise)
         for name, value in (
-            suggested(self.problem._replace(y=np.nan_to_num(self.problem.y))).items() if hints else ()
+            suggested(self.problem._replace(y=jnp.nan_to_num(self.problem.y))).items() if hints else ()
         ):
             later = points[name][(self.copies + 1) // 2 :]
             # A period's optimum is too narrow to be started beside.

@@ -58,7 +58,7 @@ class Joint(NamedTuple):
 
     def safe_curvature(self, f: Targets) -> Curvature:
         """For Student's noise it is the mean precision given f, with which a step never goes downhill."""
-        if self.model.likelihood is None or not self.model.likelihood.is_scale_mixture:
+        if self.model.likelihood is None or not self.model.likelihood.is_student:
             return self.positive_curvature(f)
         noise = self.model.likelihood.of_training_rows(self.model.noise(), self.x).noise
         tail = self.model.likelihood.values()["tail"]

@@ -41,7 +41,7 @@ class Evidence:
         # The bound is cheap, but says nothing under a noise that is fixed near zero.
         noise = problem.model.noise
         noisy = noise.learned or BOUNDED * noise() ** 2 > (y**2).sum()
-        self.blocks = -(-len(x) // size) if noisy else 1
+        self.blocks = -(-len(x) // size) if noisy and problem.model.takes_subsets() else 1
         self.condition = condition_bound if noisy else condition_number
         rows = neighbours(x, self.blocks).ravel()
         self.leaves, self.structure = jax.tree.flatten(

@@ -70,6 +70,7 @@ class KernelSearch(Method):
     name = "kernel-search"
     needs = frozenset({Offer.DIFFERENTIABLE, Offer.PARAMETERS})
     uses_gradients = True
+    likelihoods = "known errors"
 
     @classmethod
     def refusal(cls, model: Model) -> str | None:
@@ -82,13 +83,14 @@ class KernelSearch(Method):
         return {}
 
     def rows_at_once(self) -> int:
-        return min(len(self.problem.x), self.block_size)
+        rows = len(self.problem.x)
+        return min(rows, self.block_size) if self.problem.model.takes_subsets() else rows
 
     @cached_property
     def rows(self) -> tuple[np.ndarray, np.ndarray]:
         """Copies of a row would drive the noise to zero, so the search sees each once."""
         x, y = np.asarray(self.problem.x), np.asarray(self.problem.y)
-        distinct = distinct_rows(x, y)
+        distinct = distinct_rows(x, y) if self.problem.model.takes_subsets() else slice(None)
         return x[distinct], y[distinct]
 
     @cached_property

@@ -136,8 +136,16 @@ class Trainer(Method):
         held_out = _on_rows(self.problem, held) if held.any() else None
         # Validating then costs less than the steps in between.
         check_every = max(-(-held.sum() // self.batch_size), 1)
-        counts = np.array([self.steps, self.patience or self.steps, check_every], np.int64)
-        return Task(training, held_out, np.float64(self.weight_decay), np.float64(self.momentum), *counts)
+        steps, patience, every = np.array([self.steps, self.patience or self.steps, check_every], np.int64)
+        return Task(
+            training,
+            held_out,
+            np.float64(self.weight_decay),
+            np.float64(self.momentum),
+            steps,
+            patience,
+            every,
+        )
 
     @cached_property
     def stepper(self) -> Stepper:

@@ -45,12 +45,13 @@ class Target(NamedTuple):
         units = model.units(self.x)[group]
         if model.likelihood is None:
             return units, model.covariance(self.x, self.extra_variance), self.y
-        scales = jnp.sqrt(model.noise_precisions(self.x, self.y, self.extra_variance))
+        y, precisions = model.weighted(self.x, self.y, self.extra_variance)
+        scales = jnp.sqrt(precisions)
         covariance = Features(scales * model.design(self.x), jnp.ones((), scales.dtype))
         return (
             units._replace(features=lambda some: scales * units.features(some)),
             covariance,
-            scales * self.y,
+            scales * y,
         )
 
 
