@@ -166,7 +166,7 @@ def layer_cka(posterior: Posterior, other: Posterior, x: ArrayLike) -> Float[np.
     Examples
     --------
     >>> from fl.metrics import layer_cka
-    >>> x = np.linspace(-2, 2, 20)
+    >>> x = np.linspace(-2, 2, 12)
     >>> deep, gp = (fl.fit(model, x, np.sin(x)) for model in (fl.models.RFF(width=(512, 8)), fl.models.GP()))
     >>> (layer_cka(deep, gp, x) > 0.97).tolist()
     [[True], [False]]

@@ -40,7 +40,7 @@ def subspace_metrics(
     found["subspace/chance"] = indices / dim
     if len(after.weights) > 1:
         found["subspace/share_mc"] = noise(after) ** 0.5
-    if dim <= MOST_INPUTS:
+    if dim <= MOST_INPUTS and np.isfinite(after.mean):
         values, vectors = np.linalg.eigh(in_parts(posterior, _directions).mean)
         # Fewer units than indices leave eigenvectors that point nowhere in particular.
         leading = (vectors * (values > 1e-12)[None, :])[:, -indices:]

@@ -68,14 +68,10 @@ class Scale(NamedTuple):
 
 
 def probe_labels(dataset: Dataset) -> np.ndarray | None:
-    """Each probe's class, if the data have classes and the probes are test rows or training rows."""
-    count = len(dataset.probes)
-    for x, y in (dataset.x_test, dataset.y_test), (dataset.x_train, dataset.y_train):
-        if dataset.classes and np.array_equal(x[:count], dataset.probes):
-            return (
-                y[:count].argmax(1) if y.shape[1] > 1 else (dataset.y_units.to_user(y)[:count, 0] > 0.5) * 1
-            )
-    return None
+    """Each probe's class, if the data have classes and the probes are test rows."""
+    if not dataset.classes or (y := dataset.y_probes) is None:
+        return None
+    return y.argmax(1) if y.shape[1] > 1 else (dataset.y_units.to_user(y)[:, 0] > 0.5).astype(int)
 
 
 def _mark_classes(ax: Axes, labels: np.ndarray, names: tuple[str, ...]) -> None:

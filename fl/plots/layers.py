@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from fl.data.dataset import Dataset
 from fl.metrics import Evaluation
-from fl.metrics.distances import centred
+from fl.metrics.distances import centred, ratio
 from fl.plots.grams import Scale, draw_gram
 from fl.plots.style import GREY, LINES, NORMAL, PALETTE, PREFIXES, label, legend, styled
 
@@ -35,7 +35,11 @@ def _column(axes: np.ndarray, gram: dict[str, np.ndarray], layer: int, dataset: 
     before, after = centred(gram["layers_prior"][layer]), centred(gram["layers"][layer])
     # Rounding error is never blown up to look like a difference.
     floor = 1e-9 * float(np.abs(gram["layers"][layer]).max()) or 1.0
-    for ax, matrix in zip(axes, (before, after, after - before), strict=True):
+    # A change of scale alone would fill the last panel with a copy of the prior.
+    rest = (
+        after - np.nan_to_num(ratio(float(np.vdot(after, before)), float(np.vdot(before, before)))) * before
+    )
+    for ax, matrix in zip(axes, (before, after, rest), strict=True):
         reach, clipped = _reach([matrix])
         scale = Scale(Normalize(-max(reach, floor), max(reach, floor)), "RdBu_r", clipped)
         draw_gram(ax, matrix, scale, dataset, f"Layer {layer}" if ax is axes[0] else "")
@@ -77,7 +81,9 @@ def layer_figure(dataset: Dataset, evaluation: Evaluation) -> Figure | None:
     grid = styled(above.subplots(3, len(shown), squeeze=False))
     for axes, layer in zip(grid.T, shown, strict=True):
         _column(axes, gram, layer, dataset)
-    for ax, title in zip(grid[:, 0], ("prior mean", "posterior mean", "posterior − prior"), strict=True):
+    for ax, title in zip(
+        grid[:, 0], ("prior mean", "posterior mean", "posterior − rescaled prior"), strict=True
+    ):
         ax.set_ylabel(title, fontsize=NORMAL)
     for ax in grid[:, 1:].flat:
         ax.tick_params(labelleft=False)

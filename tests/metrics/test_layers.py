@@ -183,9 +183,24 @@ def test_a_subspace_can_be_found_by_lengthscales_alone():
     assert subspace_metrics(*[draws_of(CNN(width=1, frozen=True), 1)] * 2, DATA.subspace) == {}
 
 
+@pytest.mark.slow
+def test_a_network_without_weights_or_rows_leaves_out_what_is_undefined():
+    posterior = network()[0]
+    dead = replace(posterior, theta={name: 0 * value for name, value in posterior.theta.items()})
+    found = evaluate(dead, DATA, KEY)
+    assert not {"subspace/share", "layer/0/cka_target", "layer/0/effective_rank"} & found.metrics.keys()
+    assert found.metrics["layer/0/limit_distance"] == pytest.approx(1)
+    layer_figure(DATA, found).draw_without_rendering()
+    assert layers._target_alignments(posterior, replace(DATA, x_train=X[:0], y_train=Y[:0]), [1], (1, 1)) == [
+        {}
+    ]
+
+
 def test_the_figure_sorts_each_layer_by_class():
     gram, h = network()[1].gram, np.eye(9) - 1 / 9
-    figure = layer_figure(replace(DATA, classes=("a", "$b$", "c"), subspace=None), network()[1])
+    rows = np.roll(np.arange(9), 2)
+    test = {"x_test": PROBES[rows.argsort()], "y_test": DATA.y_test[rows.argsort()], "probe_rows": rows}
+    figure = layer_figure(replace(DATA, classes=("a", "$b$", "c"), subspace=None, **test), network()[1])
     figure.draw_without_rendering()
     order, axes = np.lexsort((PROBES[:, 0], LABELS)), figure.subfigs[0].axes
     for ax, matrix in zip(axes[3:6], gram["layers"], strict=True):
@@ -267,3 +282,18 @@ def test_runs_give_and_compare_their_layers(store, capsys, monkeypatch):
     assert table.loc["run_1", "layer/0/cka"] == pytest.approx(other["layer/0/cka"], rel=1e-3)
     printed = " ".join(report(Comparison(**output | {"artifacts": store})).split())
     assert "flat layer 0 {:.3f} {:.3f} the prior".format(*flat["layer_cka"][0]) in printed
+
+
+@pytest.mark.slow
+def test_a_sweep_draws_a_metric_against_the_layer(store):
+    base = {
+        "model": {"kind": "rff", "width": 8},
+        "data": {"teacher": "single-index", "dim": 3, "n_train": 12},
+    }
+    plan = {"replicates": 1, "base": base, "grid": {"model.depth": [1, 3]}}
+    study = fl.sweep(plan, store=store, progress=False)
+    deep = study.frame.iloc[1]
+    (line, *_) = study.figure("layer/*/cka_target", x="*", where={"model.depth": 3}).axes[0].lines
+    np.testing.assert_allclose(line.get_ydata(), [deep[f"layer/{layer}/cka_target"] for layer in range(3)])
+    assert deep["last_layer/cka_target"] == deep["layer/2/cka_target"]
+    assert deep["subspace/share"] == pytest.approx(deep["prior/subspace/share"])  # Its weights are frozen.

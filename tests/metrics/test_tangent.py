@@ -74,7 +74,7 @@ def test_an_integrated_readout_is_drawn_from_its_posterior(monkeypatch):
 @pytest.mark.parametrize(
     "options",
     [
-        {"activation": "relu", "bias_scale": 0.0},
+        pytest.param({"activation": "relu", "bias_scale": 0.0}, marks=pytest.mark.slow),
         {"activation": "tanh", "weight_scale": 1.5, "bias_scale": 0.5, "variance": 2.0, "output_bias": True},
         {"activation": "cos", "kernel": "matern32", "weight_scale": 0.8},
         pytest.param({"activation": "erf", "scaling": "mean-field"}, marks=pytest.mark.slow),
@@ -94,6 +94,7 @@ def test_wide_networks_have_the_limits(options):
         np.testing.assert_allclose(jax.jit(hidden.limits)(wide.model, X, AT)[0][-1], gp.kernel()(X, AT))
 
 
+@pytest.mark.slow
 def test_a_readout_is_drawn_given_only_the_targets_that_are_present():
     spec, gaps = BNN(width=3, activation="tanh", noise=0.5), np.c_[3 * Y[:, 0], [0.0, *[np.nan] * 4]]
     one = drawn(spec, draws=1)
