@@ -6,12 +6,14 @@ The fits are made in NumPy, as fl would compile a program for every shape of tab
 served to design the checks.
 """
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import tyro
 from scipy.optimize import minimize
 from scipy.special import softmax
-from sklearn.gaussian_process.kernels import Matern
+from sklearn.gaussian_process.kernels import RBF, Matern
 from threadpoolctl import threadpool_limits
 
 from benchmarks import made_up, rivals
@@ -23,6 +25,16 @@ from fl.inference.classified import Classified
 
 MOST_ROWS, MOST_INPUTS, WILD, SIZES = 200, 30, 4, (10, 20)
 TEST_ROWS, FEATURES, STEPS = 256, 16, 1500
+CURVES = (
+    np.sin,
+    np.square,
+    np.exp,
+    np.abs,
+    np.sign,
+    lambda x: 3 * x,
+    lambda x: x**3,
+    lambda x: np.exp(-20 * x**2),
+)
 
 
 def fitted_covariance(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -56,6 +68,19 @@ def of_table(seed: int) -> dict | None:
         y = (y - y.mean()) / y.std()
         found["caught"] = float(np.isin(wild_rows(fitted_covariance(x, y), y), rows).any())
     return found
+
+
+def of_fixed_kernels(seed: int) -> list[bool]:
+    """Clean curves under kernels that were not fitted to them, and so miss their ends, steps and peaks."""
+    rng, warned = np.random.default_rng([seed, 1]), []
+    grid = itertools.product(
+        CURVES, range(3), (30, 100), (0, 0.01, 0.1), (0.01, 0.1), (RBF, Matern), (0.5, 1.5)
+    )
+    for curve, law, rows, noise, assumed, kernel, lengthscale in grid:
+        x = (np.linspace(-2, 2, rows), rng.uniform(-2, 2, rows), rng.normal(size=rows))[law]
+        covariance = kernel(lengthscale)(x[:, None]) + assumed**2 * np.eye(rows)
+        warned.append(bool(len(wild_rows(covariance, curve(x) + noise * rng.normal(size=rows)))))
+    return warned
 
 
 def posterior_logits(
@@ -112,6 +137,8 @@ def main(first: int = 0, count: int = 400) -> None:
     print(f"With four of them, {tables['caught'].sum():.0f} of {tables['caught'].count()} tables warn.")
     print(tables.groupby("signal")[["false alarm", "caught"]].mean().round(2).to_string())
     print(tables.groupby("inputs")[["false alarm", "caught"]].mean().round(2).to_string())
+    warned = of_fixed_kernels(first)
+    print(f"Under fixed kernels, {sum(warned)} false alarms on {len(warned)} clean curves.")
     fits = pd.DataFrame(map(of_classifier, range(first, first + count // 2)))
     print(f"Of {len(fits)} classifiers, these warn:\n{fits.sum().to_string()}")
 

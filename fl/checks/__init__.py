@@ -33,8 +33,9 @@ def _check_numbers(posterior: Posterior, tested: list[View]) -> tuple[dict[str, 
             "check/loo_linear_error": own.relative(own.linear),
         }
     gaussian = likelihood is None or likelihood.kind is Gaussian
-    of_training = (*[wild.values] * gaussian, bounds.noise, bounds.reach, scores.waves)
-    warnings = [first(check, trained) for check in of_training]
+    if outliers := first(wild.values, trained) if gaussian else None:
+        tested, trained = ([view._replace(wild=True) for view in views] for views in (tested, trained))
+    warnings = [outliers, *(first(check, trained) for check in (bounds.noise, bounds.reach, scores.waves))]
     return metrics, warnings + [first(check, tested + trained) for check in (scores.error, scores.coverage)]
 
 

@@ -15,14 +15,17 @@ SEARCH = (
 def other_kernel(posterior: Posterior) -> str:
     """Under a likelihood that a kernel search cannot take."""
     learned = {hyper.kind for hyper in posterior.model.learned_hypers().values()}
+    approximate = posterior.readout is not None and not posterior.chains
     if not {"lengthscale", "variance"} <= learned:
-        return "Put lengthscale and variance in `model.learn`, or try another model."
-    if not posterior.chains:
-        return "An approximate method may overfit; try `method=HMC()`, or another model."
+        return "Try an exact method. " * approximate + "Put lengthscale and variance in `model.learn`."
+    if approximate:
+        return "Try an exact method, or another model."
     return "Look for test rows unlike the training rows, or try another model."
 
 
 def remedy(posterior: Posterior, view: View) -> str:
+    if view.wild:
+        return "Deal with the wild targets first."
     size, expected = np.sqrt(np.mean(view.y**2)), np.sqrt(np.mean(view.prediction.sd_y**2))
     learned = {hyper.kind for hyper in posterior.model.learned_hypers().values()}
     if size > 0 and SCALE_RATIO * size < expected < np.inf:

@@ -44,6 +44,8 @@ class View(NamedTuple):
     """The mean prior variance of f at these rows."""
     rows: Int[np.ndarray, " rows"] | None = None
     """Their places among the training rows, if they are training rows."""
+    wild: bool = False
+    """Whether the fit was pulled by wild training targets."""
 
     @property
     def errors(self) -> PerRow:

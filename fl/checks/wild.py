@@ -13,8 +13,13 @@ SUSPECT = 4.0
 FAR, GAP, SHARE = 6.0, 1.5, 0.25
 """A wild error is FAR times the others' root mean square, and GAP times their largest. The wild ones
 together have this SHARE of the squared errors."""
+SURPRISING, SLIGHT = 3.0, 0.1
+"""The largest is so many of the fit's own sds, and none is under this share of the targets' sd."""
 NEIGHBOURS, APART = 3, 0.5
 """A wild target is this share of its error from the targets of the rows that best predict it."""
+ALONE, INSIDE = 4.0, 2.0
+"""Its z-score is ALONE times theirs. Its predictive variance is under INSIDE times the median, so that it is
+no extrapolation."""
 ROWS_PER_WILD, MOST_WILD, MOST_TASKS, MOST_NAMED = 10, 40, 8, 6
 
 
@@ -40,11 +45,14 @@ def wild_rows(
         errors = given_rest @ weighted[out]
         own = np.abs(errors) / np.sqrt(np.diagonal(given_rest))
         far = own.min() > max(FAR * np.sqrt(np.mean(scores**2)), GAP * scores.max())
-        if far and own @ own > SHARE * (own @ own + scores @ scores):
-            # Beside a step that the kernel cannot follow, a row errs and yet agrees with a neighbour.
+        matters = own.max() > SURPRISING and np.abs(errors).min() > SLIGHT * y[kept].std()
+        if far and matters and own @ own > SHARE * (own @ own + scores @ scores):
+            # At a step or a peak that the kernel cannot follow, neighbours agree with a row, or err too.
             nearest = np.argsort(given_rest @ precision[np.ix_(out, kept)], axis=1)[:, :NEIGHBOURS]
             apart = np.abs(y[out, None] - y[kept][nearest]).min(1) > APART * np.abs(errors)
-            found = out if 2 * apart.sum() > len(out) else found
+            alone = own > ALONE * scores[nearest].max(1)
+            inside = np.diagonal(given_rest) < INSIDE * np.median(1 / diagonal[kept])
+            found = out if 2 * (apart & alone & inside).sum() >= len(out) else found
     return found
 
 

@@ -24,7 +24,6 @@ from fl.plots.style import (
     SMALL,
     label,
     legend,
-    listed,
     panels,
     plain,
     spaced,
@@ -140,7 +139,7 @@ def probability_figure(posterior: Posterior, dataset: Dataset) -> Figure | None:
         own = seen[observed == each]
         below.plot(own, np.full(len(own), -place), "|", color=colour, ms=6, mew=0.7)
         if each in shown:
-            above.plot(x, chances[:, each], color=colour, linewidth=1.9, label=listed(plain(names[each], 24)))
+            above.plot(x, chances[:, each], color=colour, linewidth=1.9, label=f"p({plain(names[each], 24)})")
             if ends is not None:
                 above.fill_between(x, *ends[..., each], color=colour, alpha=0.18, linewidth=0)
     _teacher(above, dataset, shown)

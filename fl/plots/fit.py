@@ -119,5 +119,5 @@ def fit_figure(posterior: Posterior, dataset: Dataset, prediction: Prediction) -
         _scatter(list(axes.flat), predict(posterior, seen, seen.x_test), seen, "training")
     if total > tasks:
         figure.suptitle(f"The first {tasks} of {total} tasks", fontsize=NORMAL)
-    legend(figure)
+    legend(figure, columns=6 if dataset.errors_train is None else 3)
     return figure

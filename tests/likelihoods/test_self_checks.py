@@ -38,9 +38,16 @@ def test_clean_rows_are_not_wild():
     assert not len(wild_rows(covariance(0.1, 0.1), np.sign(X[:, 0]) + 0.01 * rng.normal(size=90)))
 
 
+@pytest.mark.parametrize("curve", [np.exp, np.square, lambda x: x**3])
+def test_the_ends_of_an_exact_curve_are_not_wild(curve):
+    x = np.random.default_rng(3).normal(size=(100, 1))
+    assert not len(wild_rows(RBF(0.5)(x) + 0.01 * np.eye(100), curve(x[:, 0])))
+
+
 def test_a_gaussian_fit_warns_of_wild_values_and_students_noise_mends_it():
     with pytest.warns(FitWarning, match=r"4 training rows have wild .* 10, 11, 60, 80\).*student-t"):
-        fl.fit(GP(lengthscale=0.7, noise=0.6), X, DIRTY)
+        pulled = fl.fit(GP(lengthscale=0.7, noise=0.6), X, DIRTY)
+    assert "wild targets first" in check_fit(pulled, X + 1e-3, CLEAN[:, None]).warnings[-1]
     robust = fl.fit(GP(lengthscale=0.7, noise=0.1, likelihood="student-t"), X, DIRTY, fl.inference.MAP())
     assert not robust.warnings
 
