@@ -52,7 +52,7 @@ def layer_limits(
 ) -> tuple[Float[Array, "depth rows points"], Float[Array, "rows points"]]:
     """K of every hidden layer, and T of the last."""
     scale = per_input(network.lengthscale, x.shape[1])[None, :]
-    h, g = x / scale, z / scale
+    h, g = jnp.asarray(x) / scale, jnp.asarray(z) / scale
     inputs = _Layer((h**2).sum(1)[:, None], (g**2).sum(1)[None, :], h @ g.T, jnp.zeros((len(x), len(z))))
 
     def deepen(below: _Layer, _: None) -> tuple[_Layer, Array]:

@@ -56,7 +56,7 @@ def _curve(ax: Axes, name: str, metrics: dict[str, float], depth: int) -> None:
         if np.isfinite(line := values(name, PREFIXES[who])).any():
             ax.plot(line, marker="o", markersize=3.5, label=who, clip_on=False, **LINES[who])
     if name == "limit_distance":
-        rest = {"color": PALETTE[2], "linewidth": 1.2, "marker": "s", "markersize": 3, "zorder": 4}
+        rest: dict = {"color": PALETTE[2], "linewidth": 1.2, "marker": "s", "markersize": 3, "zorder": 4}
         ax.plot(values("limit_rest"), **rest, label="posterior, beyond a rescaling")
         if np.isfinite(error := values("limit_mc")).any():
             ax.bar(range(depth), error, 0.5, color=GREY, alpha=0.25, label="Monte Carlo error")
