@@ -75,15 +75,15 @@ def model_for(config: Config, code: Code, dataset: Dataset) -> tuple[ModelConfig
     whole = ~np.isnan(dataset.y_train).any(1)
     if not (whole.all() or takes_missing_targets(config.inference, code)):
         dataset = _with_rows(dataset, whole, config.inference.method)
+    elif not whole.all() and built(spec, len(dataset.inputs), config.stream("features")).conditions_itself():
+        dataset = _with_rows(dataset, whole, "this model")
     return flags, built_for(spec, config, dataset), dataset
 
 
-def _with_rows(dataset: Dataset, whole: np.ndarray, method: str) -> Dataset:
+def _with_rows(dataset: Dataset, whole: np.ndarray, who: str) -> Dataset:
     if not whole.any():
-        raise InputError(
-            f"no training row has every target, which {method} needs; use --inference.method auto"
-        )
-    note = f"{(~whole).sum():,} training rows lack a target and are left out, since {method} needs them all."
+        raise InputError(f"no training row has every target, which {who} needs; choose another")
+    note = f"{(~whole).sum():,} training rows lack a target and are left out, since {who} needs them all."
     errors = None if dataset.errors_train is None else dataset.errors_train[whole]
     x, y = dataset.x_train[whole], dataset.y_train[whole]
     return replace(dataset, x_train=x, y_train=y, errors_train=errors, notes=(*dataset.notes, note))

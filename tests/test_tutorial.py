@@ -50,7 +50,9 @@ def test_the_tutorial_takes_a_table_to_predictions(capsys, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["modules.md", "downstream.md", "python.md", "../README.md"])
+@pytest.mark.parametrize(
+    "page", ["modules.md", "likelihoods.md", "downstream.md", "python.md", "../README.md"]
+)
 def test_a_pages_python_examples_print_numbers(page, capsys):
     printed = follow(page, capsys, ["python"])
     assert re.search(r"\d\.\d", printed) and "nan" not in printed

@@ -284,6 +284,8 @@ class Posterior:
     def covariance(self, at: Rows) -> Float[np.ndarray, "tasks points points"]:
         """The posterior covariance of each task's f between these inputs, with the spread of the draws."""
         at, tasks = self._inputs(at), np.shape(self.y)[1]
+        if self.model.conditions_itself():
+            raise InputError(f"{type(self.model).__name__} gives no joint covariance; use `draw_functions`")
         require_memory(6 * cores() * tasks * len(at) ** 2, "this covariance", "ask for fewer rows at a time")
         return self.expect(_second_moment, at, self.expect(_mean, at))
 

@@ -70,6 +70,10 @@ class Rescaling(NamedTuple):
     layer: Latent
 
 
+def _jittered(gram: Float[Array, "rows rows"]) -> Float[Array, "rows rows"]:
+    return plus_identity(gram, JITTER * jnp.trace(gram) / max(len(gram), 1) + 1e-30)
+
+
 class Model(nnx.Module):
     """A prior over kernels, holding one value of θ. A `ModelSpec` builds it.
 
@@ -212,6 +216,11 @@ class Model(nnx.Module):
         """Whether the likelihood is not Gaussian, so that the readout v of f = `basis`·v must be fitted."""
         return self.likelihood is not None and not self.likelihood.is_gaussian
 
+    def conditions_itself(self) -> bool:
+        """Whether its class replaces the formulas that condition on y, as the torus model's does."""
+        names = ("covariance", "log_evidence", "predict", "draw_f")
+        return any(getattr(type(self), n) not in (getattr(Model, n), getattr(FeatureModel, n)) for n in names)
+
     def takes_subsets(self) -> bool:
         """Whether it can be given only some of its training rows."""
         return not (self.needs_every_row or (self.likelihood and self.likelihood.errors is not None))
@@ -257,8 +266,7 @@ class Model(nnx.Module):
 
     def basis(self, x: Inputs) -> Float[Array, "rows readouts"]:
         """B, for which f = Bv at the training rows with v ~ N(0, I). Here, the Gram's Cholesky factor."""
-        gram = self.gram(x, x) + self.output_bias
-        return cholesky(plus_identity(gram, JITTER * jnp.trace(gram) / max(len(x), 1) + 1e-30))
+        return cholesky(_jittered(self.gram(x, x) + self.output_bias))
 
     def weighted(self, x: Inputs, y: Targets, extra_variance: ScalarLike = 0.0) -> tuple[Targets, Precisions]:
         """The targets and the precisions of the Gaussian regression that the likelihood amounts to."""
@@ -269,7 +277,8 @@ class Model(nnx.Module):
 
     def uneven(self, x: Inputs, y: Targets, extra_variance: ScalarLike = 0.0) -> Uneven:
         """What takes the place of `covariance` if the Gaussian noise differs between targets."""
-        return Uneven.of_gram(self.gram(x, x) + self.output_bias, *self.weighted(x, y, extra_variance))
+        gram, has_basis = self.gram(x, x) + self.output_bias, self.drawn_apart()
+        return Uneven.of_gram(_jittered(gram) if has_basis else gram, *self.weighted(x, y, extra_variance))
 
     def condition_number(self, x: Inputs, y: Targets) -> Scalar:
         """That of the matrix which the evidence factors."""
@@ -288,8 +297,6 @@ class Model(nnx.Module):
 
     def condition(self, x: Inputs, y: Targets, cross: Float[Array, "rows points"]) -> tuple[Array, Array]:
         """As `Dense.condition`, for the covariance of these rows."""
-        if self.needs_every_row and len(x):
-            raise InputError("the torus model gives no joint covariance; use `draw_functions`")
         return self._dense(x).condition(y, cross)
 
     def draw_f(self, key: PRNGKeyArray, x: Inputs, y: Targets, at: Points) -> Float[Array, "points tasks"]:

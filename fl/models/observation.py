@@ -97,6 +97,10 @@ class Observation(nnx.Module):
         return self.kind is Gaussian or self.precisions is not None
 
     @property
+    def runs_own_code(self) -> bool:
+        return not self.kind.__module__.startswith("fl.")
+
+    @property
     def is_student(self) -> bool:
         return self.kind is StudentT
 

@@ -32,8 +32,15 @@ def observing(model: Model, spec: Any, rows: Rows) -> Model:
     likelihood, (x, y, errors, classes) = likelihood_of(spec.likelihood), rows
     if type(likelihood) is Gaussian and not likelihood.given() and errors is None and not np.isnan(y).any():
         return model
-    if model.needs_every_row:
-        raise InputError("the torus model takes only one Gaussian noise, on complete targets")
+    if model.conditions_itself():
+        raise InputError(
+            f"{type(model).__name__} has its own way to condition on y, so it takes only one Gaussian "
+            "noise, on complete targets with no known errors; use another model for anything else"
+        )
+    for name in {"noise", *(hyper.kind for hyper in model.hypers())} & {*likelihood.option_names()}:
+        raise InputError(
+            f"the model has a {name} too, so give that of {type(likelihood).__name__} another name"
+        )
     _check(likelihood, spec, y, errors)
     if isinstance(likelihood, Bernoulli | Categorical) and not classes:
         classes = tuple(range(2 if isinstance(likelihood, Bernoulli) else y.shape[1]))
@@ -42,7 +49,7 @@ def observing(model: Model, spec: Any, rows: Rows) -> Model:
         model.noise = Hyper("noise", 1.0)
     elif model.likelihood.noises is not None:
         model.noise = Hyper("noise", spec.noise)
-    if not type(likelihood).__module__.startswith("fl."):
+    if model.likelihood.runs_own_code:
         _check_own(model, x, y)
     return model
 

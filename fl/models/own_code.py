@@ -25,12 +25,18 @@ def hash_of(model: Model, dim: int) -> str:
     """Of all that the model computes. It also refuses a Gram of the wrong shape."""
     name = type(model).__name__
 
-    def computed(model: Model, x: Array, z: Array) -> tuple[Array, Array]:
+    def computed(model: Model, x: Array, z: Array) -> tuple[Array, ...]:
         if np.shape(gram := model.gram(x, z)) != (len(x), len(z)):
             raise InputError(
                 f"{name}.gram returns the shape {np.shape(gram)} for {len(x)} rows and {len(z)} points"
             )
-        return gram, model.log_prior()
+        if model.likelihood is None:
+            return gram, model.log_prior()
+        likelihood, f = (
+            model.likelihood.of_new_rows(model.noise(), x),
+            gram[:, :1] * jnp.ones((1, model.likelihood.tasks)),
+        )
+        return gram, model.log_prior(), likelihood.log_prob(f, f), likelihood.sample(jax.random.key(0), f)
 
     return program_hash(computed, "a kernel or a model", model, np.zeros((2, dim)), np.zeros((3, dim)))
 

@@ -72,9 +72,9 @@ def built(spec: object, dim: int, stream: np.random.SeedSequence, rows: Rows | N
     model = spec.build(dim, key_from(stream))
     if not isinstance(model, Model):
         raise InputError(f"{type(spec).__name__}.build returns a {type(model).__name__}, not an fl Model")
+    model = observing(model, spec, rows or Rows.none(dim, spec))
     if has_own_code(model):
         model.program = hash_of(model, dim)
-    model = observing(model, spec, rows or Rows.none(dim, spec))
     learned = {hyper.kind for hyper in model.learned_hypers().values()}
     for name in (name for name in spec.learn if name not in learned):
         guess = nearest(name, {hyper.kind for hyper in model.hypers()} - {name})

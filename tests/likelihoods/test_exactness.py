@@ -12,11 +12,14 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 import fl
 from fl.fitting import problem_of
 from fl.inference import HMC, MAP, NUTS, SGHMC, VI, ClassPrediction, Laplace
+from fl.inference.collapsed.latent_variables import PRECISIONS, augmented
+from fl.inference.collapsed.moves import Target
 from fl.inference.collapsed.moves.polya_gamma import polya_gamma
+from fl.inference.collapsed.moves.precisions import redraw_precisions
 from fl.inference.optimise.gauss_newton import gauss_newton
 from fl.inference.optimise.readout_mode import Joint
 from fl.inference.predictives import StudentPrediction
-from fl.likelihoods import Gaussian, Likelihood
+from fl.likelihoods import Bernoulli, Gaussian, Likelihood
 from tests.likelihoods.answers import AT, LENGTHSCALE, NOISE, TARGETS, VARIANCE, WIDTH, X, answer, misses
 
 pytestmark = pytest.mark.filterwarnings("ignore::fl.FitWarning")
@@ -71,6 +74,39 @@ def test_a_network_with_known_errors_or_missing_targets_matches_importance_sampl
     posterior = fl.fit(model_of("bnn", likelihood), X, y, HMC(draws=3000), errors=errors)
     wanted = answer("bnn", likelihood, y=y, errors=0.0 if errors is None else errors)
     assert max(misses(posterior, wanted, likelihood).values()) < MOST
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        fl.models.Average(member="gp", learn="lengthscale", likelihood="bernoulli"),
+        pytest.param(
+            fl.models.BNN(width=16, kernel="matern", learn="smoothness", likelihood="bernoulli"), marks=slow
+        ),
+    ],
+    ids=["average", "matern"],
+)
+def test_redrawing_precisions_keeps_the_prior_when_one_entrys_law_depends_on_another(model):
+    """Geweke's test: θ, y and ω are drawn from the model, so the move must leave θ with its prior."""
+    sampled, x, _, _ = augmented(problem_of(model, X[:3], np.ones(3)))
+    ((name, _),) = sampled.learned_hypers().items()
+
+    def change(key):
+        theta_key, f_key, y_key, precision_key, key = jax.random.split(key, 5)
+        theta = sampled.draw_theta(theta_key)
+        basis = sampled.at(theta).basis(x)
+        f = basis @ jax.random.normal(f_key, (basis.shape[1], 1))
+        y, theta[PRECISIONS] = Bernoulli().sample(y_key, f).astype(float), polya_gamma(precision_key, f)
+        moved = redraw_precisions(key, Target(sampled, x, y), theta)[0]
+        return jnp.array(
+            [
+                moved[name] ** 2 - theta[name] ** 2,
+                sampled.at(moved).log_prior() - sampled.at(theta).log_prior(),
+            ]
+        )
+
+    changes = np.asarray(jax.lax.map(change, jax.random.split(jax.random.key(0), 3000)))
+    assert (np.abs(changes.mean(0)) < 4 * changes.std(0) / 3000**0.5).all()
 
 
 @pytest.mark.parametrize("f", [0.0, 0.03, 2.0, 60.0])

@@ -6,6 +6,9 @@ import pandas as pd
 import pytest
 
 import fl
+from fl.config.adapters.model import resolved_model
+from fl.config.files import build_config
+from fl.config.user_code import Code
 from fl.fitting import problem_of
 from fl.inference import (
     HMC,
@@ -89,6 +92,55 @@ def test_labels_keep_their_names(labels, likelihood, classes):
     assert prediction.labels.tolist() == list(labels)
 
 
+class Clashing(Likelihood):
+    variance: float = 0.01
+
+
+class ShiftedModel(fl.models.Model):
+    def gram(self, x, z):
+        return x @ z.T
+
+    def predict(self, x, y, at):
+        mean, variance = super().predict(x, y - 10, at)
+        return mean + 10, variance
+
+
+class Shifted(fl.models.ModelSpec):
+    def build(self, dim, key):
+        return ShiftedModel(self)
+
+
+def test_a_model_with_its_own_predictions_gives_no_covariance_that_ignores_them():
+    with pytest.raises(fl.InputError, match="no joint covariance"):
+        fl.fit(Shifted(), X[:3], CLEAN[:3]).covariance(AT)
+
+
+def test_a_likelihood_that_reads_a_changed_variable_is_compiled_again():
+    centre = [0.0]
+
+    class Offset(Likelihood):
+        def log_prob(self, y, f):
+            return -0.5 * (y - f - centre[0]) ** 2
+
+        def sample(self, key, f):
+            return f
+
+    first = fl.fit(GP(likelihood=Offset()), [0.0], [2.0], MAP(starts=1))
+    centre[0] = 1.0
+    second = fl.fit(GP(likelihood=Offset()), [0.0], [2.0], MAP(starts=1))
+    np.testing.assert_allclose([first.readout.item(), second.readout.item()], [1.0, 0.5], atol=1e-6)
+    with pytest.raises(fl.InputError, match="has changed since the fit"):
+        first.predict([0.0])
+
+
+def test_a_flag_for_the_noise_keeps_the_likelihood_of_a_users_model():
+    config = build_config({"model.kind": "<python>:robust", "model.noise_varies_with": ("input",)})
+    code = Code(objects={"model.kind": GP(likelihood=StudentT(tail=3.0))})
+    assert (
+        repr(resolved_model(config, code)[1].likelihood) == "StudentT(noise_varies_with=('input',), tail=3.0)"
+    )
+
+
 class Summed(Likelihood):
     def log_prob(self, y, f):
         return -((y - f) ** 2).sum()
@@ -110,6 +162,8 @@ class Summed(Likelihood):
         (GP(likelihood=StudentT(tail=2), learn="tail"), WILD, {}, "stays above 2"),
         (GP(learn="tail"), WILD, {}, "no tail to learn"),
         (GP(likelihood="student-t", noise=0), WILD, {}, "above 0"),
+        (GP(likelihood=Clashing()), WILD, {}, "has a variance too"),
+        (Shifted(), CLEAN, {"errors": 0.1}, "its own way to condition"),
         (GP(likelihood=Summed()), WILD, {}, r"returns the shape \(\)"),
         (BNN(), CLEAN, {"errors": 0.1, "method": SMC()}, "one noise for all rows .*; use `HMC`"),
         (RFF(), CLEAN, {"errors": 0.1, "method": Adam()}, "no known errors"),

@@ -17,6 +17,7 @@ from fl.config.user_code import Code
 from fl.data.dataset import Dataset, Units
 from fl.errors import InputError
 from fl.expression import reads_smoothness, with_period
+from fl.likelihoods import likelihood_of
 from fl.models import Model, ModelSpec
 from fl.models.kernel_spec import USUAL_SMOOTHNESS
 from fl.models.observing import Rows
@@ -105,6 +106,9 @@ def _own_spec(config: ModelConfig, code: Code, usual: dict[str, Any]) -> ModelSp
         usual["learn"] = [
             n for n in usual["learn"] if n in cls.option_names() and n not in {*flags, *options}
         ]
+    if "likelihood" in flags and config.likelihood is None:  # Only an option of the object's own is given.
+        own = likelihood_of(options.get("likelihood", cls.likelihood))
+        flags["likelihood"] = own.replace(**flags["likelihood"].given())
     if "priors" in flags:
         flags["priors"] = {**options.get("priors", {}), **flags["priors"]}
     spec = cls(**usual | options | flags)

@@ -35,10 +35,11 @@ def _draw_readout(key: PRNGKeyArray, target: Target, model: Model, basis: Array)
 def _metropolis(
     key: PRNGKeyArray, model: Model, name: str, steps: tuple[float, ...], fit: Callable[[Model], Scalar]
 ) -> Model:
-    """The model after random-walk steps on one hyperparameter, under its prior and this log likelihood."""
+    """The model after random-walk steps on one hyperparameter, under the prior and this log likelihood."""
 
     def log_density(value: Array) -> Scalar:
-        return fit(model.at({name: value})) + model.latents()[name].law().log_prob(value)
+        moved = model.at({name: value})  # The priors of other entries may depend on it.
+        return fit(moved) + moved.log_prior()
 
     def step(carry: tuple[Array, Scalar], drawn: tuple[Array, Array]) -> tuple[tuple[Array, Scalar], None]:
         (value, current), (move, uniform) = carry, drawn
