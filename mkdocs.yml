@@ -38,6 +38,6 @@ nav:
   - Data: [teachers.md, tables.md, images.md]
   - Models: [models.md, likelihoods.md, kernels.md, modules.md]
   - Methods: [methods.md, samplers.md, optimisers.md, checks.md, calibration.md]
-  - Measuring: [metrics.md, downstream.md, theory.md, finite-width.md]
+  - Measuring: [metrics.md, layers.md, downstream.md, theory.md, finite-width.md]
   - Results: [findings.md, performance.md, uci.md]
   - Developing: [extending.md, layout.md, reference.md]

@@ -51,7 +51,7 @@ def test_the_tutorial_takes_a_table_to_predictions(capsys, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", ["modules.md", "likelihoods.md", "downstream.md", "python.md", "../README.md"]
+    "page", ["modules.md", "likelihoods.md", "layers.md", "downstream.md", "python.md", "../README.md"]
 )
 def test_a_pages_python_examples_print_numbers(page, capsys):
     printed = follow(page, capsys, ["python"])

@@ -96,6 +96,7 @@ def comparison(tracker: Tracker, found: comparisons.Comparison) -> list[str]:
         as_markdown(comparisons.finding(found)),
     ]
     rows = [[*map(as_markdown, row)] for row in comparisons.distance_table(found)]
+    layers = comparisons.layer_table(found)
     # The metrics of each run are logged under its number.
     for number, row in enumerate(rows[3:-1], 1):
         row[0] += f" (`run_{number}`)"
@@ -104,5 +105,6 @@ def comparison(tracker: Tracker, found: comparisons.Comparison) -> list[str]:
         f"{as_markdown(comparisons.KEY)} The numbers are also in "
         f"[{comparisons.TABLE}]({_file_link(tracker, comparisons.TABLE)}).",
         _table(rows),
+        *([_table([[*map(as_markdown, row)] for row in layers])] if layers else []),
         *_warnings(found.warnings),
     ]

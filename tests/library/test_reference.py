@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import fl
+from fl.metrics import layer_cka, ntk, ntk_limit
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = [
@@ -33,7 +34,7 @@ PUBLIC = {
     for name in package.__all__
     if inspect.isfunction(found := getattr(package, name))
     or (inspect.isclass(found) and found.__module__.startswith("fl."))
-}
+} | {f"fl.metrics.{function.__name__}": function for function in (layer_cka, ntk, ntk_limit)}
 WITH_EXAMPLES = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts)
     for path in sorted((ROOT / "fl").rglob("*.py"))
