@@ -78,12 +78,13 @@ def _of_numbers(prediction: Prediction, dataset: Dataset) -> dict[str, float]:
 
 def _against_teacher(prediction: Prediction, dataset: Dataset, truth: Truth) -> dict[str, float]:
     f = dataset.y_units.to_user(truth.f_test)
-    if isinstance(prediction, OwnPrediction) and PLANTED not in dataset.source:
+    planted = PLANTED in dataset.source
+    if isinstance(prediction, OwnPrediction) and not planted:
         # Its f may be on any scale, but the mean of y estimates the f of a teacher that adds noise.
         labels = truth.noise_law in get_args(Labels)
         return {} if labels else {"f/error": np.mean((prediction.mean_y - f) ** 2)}
     if isinstance(prediction, ClassPrediction):
-        if truth.noise_law != ("categorical" if prediction.exclusive else "bernoulli"):
+        if not planted and truth.noise_law != ("categorical" if prediction.exclusive else "bernoulli"):
             return {}
         f = f - prediction.exclusive * f.mean(1, keepdims=True)
     latent = identified(prediction)
