@@ -75,7 +75,8 @@ def misses(posterior, wanted, likelihood):
         error = np.array([standard_error(column) for column in np.moveaxis(columns, 2, 0)]).reshape(
             value.shape
         )
-        mean = prediction.mean_y if name == "mean_y" else series[name].mean(0)
+        exact = prediction.mean_y if likelihood in ("bernoulli", "categorical") else prediction.mean
+        mean = exact if name == "mean_y" else series[name].mean(0)
         found[name] = float(
             np.max(np.abs(mean - value) / np.maximum(np.hypot(error, wanted.errors[name]), 1e-9))
         )

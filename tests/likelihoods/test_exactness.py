@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from scipy import integrate, optimize, stats
 from scipy.special import expit, softmax
 from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel
@@ -186,14 +186,25 @@ def test_the_curvature_of_hidden_weights_is_the_schur_complement_of_gauss_newton
 
 
 @slow
-@pytest.mark.parametrize("method", [Laplace(), VI(), MAP()], ids=str)
-@pytest.mark.parametrize("likelihood", ["bernoulli", "categorical", "student-t"])
-def test_an_approximation_to_a_gp_is_near_the_answer(likelihood, method):
-    posterior = fl.fit(model_of("gp", likelihood), X, TARGETS[likelihood], method)
-    assert posterior.converged
-    np.testing.assert_allclose(
-        posterior.predict(AT).mean_y, answer("gp", likelihood).values["mean_y"], atol=0.15
-    )
+@pytest.mark.parametrize("likelihood", TARGETS)
+def test_map_and_laplace_find_scipys_mode_and_vi_is_near_the_answer(likelihood):
+    y, model, gram = TARGETS[likelihood], model_of("gp", likelihood), VARIANCE * RBF(LENGTHSCALE)(X[:, None])
+    log_prob = {
+        "bernoulli": lambda f: stats.bernoulli.logpmf(y, expit(f)),
+        "categorical": lambda f: y * np.log(softmax(f, axis=1)),
+        "student-t": lambda f: stats.t.logpdf(y, 4, f, NOISE),
+    }[likelihood]
+
+    def loss(flat):
+        f = flat.reshape(y.shape)
+        return 0.5 * (f * np.linalg.solve(gram, f)).sum() - log_prob(f).sum()
+
+    mode = optimize.minimize(loss, np.zeros(y.size)).x.reshape(y.shape)
+    np.testing.assert_allclose(fl.fit(model, X, y, MAP()).predict(X).mean, mode, atol=1e-4)
+    normal = fl.fit(model, X, y, Laplace()).predict(X)
+    assert np.abs((normal.mean - mode) / normal.sd_f).max() < MOST / 1000**0.5
+    wanted = answer("gp", likelihood).values["mean_y"]
+    np.testing.assert_allclose(fl.fit(model, X, y, VI()).predict(AT).mean_y, wanted, atol=0.15)
 
 
 @pytest.mark.parametrize("tail", [1.0, 4.0, 300.0])
