@@ -21,6 +21,7 @@ from fl.errors import InputError
 from fl.inference import Method, Problem
 from fl.inference.binding import ready
 from fl.inference.guards import check_size
+from fl.metrics.downstream import check_tasks
 from fl.metrics.planted import PLANTED, plant
 from fl.models import Model
 from fl.models.own_code import check_rows
@@ -112,4 +113,5 @@ def prepare(
     problem = Problem(model, *jax.device_put((dataset.x_train, dataset.y_train, dataset.probes)))
     method = ready(method_of(config.inference, problem, config.stream("sampler"), code))
     config = replace(config, model=flags, inference=flags_of(method))
-    return Experiment(config, dataset, method, downstream_of(config, dataset, code))
+    check_tasks(model, dataset, tasks := downstream_of(config, dataset, code))
+    return Experiment(config, dataset, method, tasks)

@@ -124,8 +124,9 @@ def _gram_moments(draw: Draw, x: Array) -> tuple[Array, Array]:
 def _component(draw: Draw, at: Array) -> tuple[Array, Array, Array]:
     """Each has an axis of points, and then one of tasks, either of which may be 1 long."""
     model, (mean, variances) = draw.model, draw.predict(at)
-    noise = model.likelihood.sds(model.noise(), at) if model.likelihood else model.noise()[None, None]
-    return mean, variances.reshape(len(at), -1), noise
+    sites = at if len(at) else jnp.zeros((1, at.shape[1]))
+    noise = model.likelihood.sds(model.noise(), sites) if model.likelihood else model.noise()[None, None]
+    return mean, variances if variances.ndim == 2 else variances[:, None], noise
 
 
 def _likelihood_values(draw: Draw) -> dict[str, Array]:

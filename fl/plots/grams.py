@@ -19,6 +19,8 @@ from fl.plots.style import NORMAL, PRIOR_REACH, SMALL, label, panels, plain, spa
 STOPS = {-1: 0.0, 0: 0.12, 1: 0.58, 2: 0.69, 10: 0.81, 100: 0.92, 1000: 1.0}
 """Covariances, in units of the data's variance, and their places on the colour bar of `Scale.of_data`."""
 MOST_CLASSES = 12
+LOGIT_VARIANCE = 10.0
+"""It stands for the variance of labels, which say nothing of the size of their logits."""
 BEYOND_VIRIDIS = {-1: "#e6d9f2", 2: "#fb9a29", 10: "#e0301e", 100: "#8c0a14", 1000: "#3d1008"}
 
 
@@ -115,7 +117,9 @@ def draw_gram(ax: Axes, gram: np.ndarray, scale: Scale, dataset: Dataset, title:
 
 def mean_gram_figure(gram: dict[str, np.ndarray], dataset: Dataset, title: str) -> Figure:
     """The posterior mean alone, to be set beside those of other runs on the same data."""
-    squares = np.diag(gram["true"]) if "true" in gram else dataset.y_train**2
+    squares = np.diag(gram["true"]) if "true" in gram else dataset.y_train[~np.isnan(dataset.y_train)] ** 2
+    if dataset.classes and "true" not in gram:
+        squares = np.array(LOGIT_VARIANCE)
     variance = float(squares.sum() / max(squares.size, 1)) or 1.0
     scale = Scale.of_data(variance, gram["mean"])
     figure, axes = panels(1, 1, 3.3, 2.9)

@@ -25,7 +25,8 @@ from fl.inference import Posterior, Prediction
 from fl.inference.posterior import BLOCK
 from fl.memory import require_memory
 from fl.metrics import ntk, ntk_limit
-from fl.metrics.downstream import downstream_metrics, learned_blocks, noise_of
+from fl.metrics.downstream import downstream_metrics, learned_blocks, require_noise
+from fl.metrics.noise import noise_of
 from fl.models import ModelSpec
 from fl.models.flax_function import FlaxModule
 from fl.runs.artifacts import fetch, read_outcome
@@ -107,6 +108,7 @@ class Result:
 
         y is taken as it is, so put it on the scale of the model's targets. The prediction is on that scale.
         """
+        require_noise(self.posterior.model)
         rows, points = self._inputs(x), self._inputs(at)
         try:
             targets = np.asarray(y, float)

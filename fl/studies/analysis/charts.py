@@ -15,7 +15,7 @@ from fl.studies.planning.spec import Chart, Spec, several
 
 USUAL = (
     (("f/error", "kernel/kl", "error", "kernel_bias", "gram/variance_00", "eb/estimate_sd"), True),
-    (("y/log_lik", "y/rmse"), False),
+    (("y/log_lik", "y/rmse", "y/accuracy"), False),
 )
 """The metrics that a sweep with no figures of its own shows, and whether on a log scale."""
 MOST_X_AXES, MOST_PANELS = 4, 6
