@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from fl.config import Config, DataConfig, ModelConfig
+from fl.config.adapters.data import labels_of
 from fl.config.adapters.likelihood import OPTIONS
 from fl.config.adapters.model import KINDS, NOT_OPTIONS
 from fl.config.files import Settings, options, settings_of
@@ -19,6 +20,7 @@ def used_settings(config: Config, method_options: Collection[str]) -> Settings:
     unused = {
         *(f"model.{name}" for name in _unused_by_model(config.model)),
         *(f"data.{name}" for name in _unused_by_data(config.data)),
+        *["data.noise"] * bool(labels_of(config)),
         *(f"inference.{name}" for name in vars(config.inference) if name not in ("method", *method_options)),
     }
     return {

@@ -218,7 +218,9 @@ LIKELIHOODS = {**TARGETS, "gaussian": np.column_stack([CLEAN, np.where(X > 1, np
     ids=lambda value: getattr(value, "name", value),
 )
 def test_every_method_fits_every_likelihood_and_resumes(kind, likelihood, method):
-    options = {"likelihood": likelihood, "learn": "variance", "noise": 0.2}
+    # Under logits of variance 1, these rows favour a fit by under 2 nats, and VI may end at the prior.
+    variance = 1.0 if likelihood in ("gaussian", "student-t") else 9.0
+    options = {"likelihood": likelihood, "learn": "variance", "noise": 0.2, "variance": variance}
     model = BNN(width=16, **options) if kind == "bnn" else GP(**options)
     x, y = X[1::2], LIKELIHOODS[likelihood][1::2]
     bound, saved = method.bind(problem_of(model, x, y), jax.random.key(0)), []

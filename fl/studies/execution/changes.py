@@ -22,6 +22,8 @@ class Subject(NamedTuple):
     model: Model
     method: Method | None
     """None in a cell that fits nothing."""
+    has_gaps: bool = False
+    """Whether some of its table's rows lack a target."""
 
 
 class Change(NamedTuple):
@@ -48,10 +50,6 @@ def _may_start_from_the_rows(cell: Subject) -> bool:
     return cell.method.copies > 1 and bool(cell.model.terms()) and not weight_names(cell.model)
 
 
-def _has_missing_targets(cell: Subject) -> bool:
-    return cell.model.likelihood is not None and cell.model.likelihood.has_gaps
-
-
 def _has_another_fan_in(cell: Subject) -> bool:
     if not isinstance(now := cell.model, ModuleModel):
         return False
@@ -66,7 +64,7 @@ CHANGES = (
         "hmc may now choose long or lifted trajectories for a dense network on more than 100 observations",
         _may_lengthen_trajectories,
     ),
-    Change(2, "rows that lack some of their targets are now kept", _has_missing_targets),
+    Change(2, "rows that lack some of their targets are now kept", lambda cell: cell.has_gaps),
     Change(2, "empirical Bayes has new starts and safeguards", _is_empirical_bayes),
     Change(2, "optimisers may now take some starts for a GP from its rows", _may_start_from_the_rows),
     Change(

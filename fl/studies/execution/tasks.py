@@ -61,22 +61,21 @@ class Task(NamedTuple):
 
 
 @explained()
-def _fit(config: Config, code: Code) -> tuple[Config, dict[str, str | None], Method]:
+def _fit(config: Config, code: Code) -> tuple[Config, Dataset, Method]:
     """Resolved as a run would resolve it. A teacher's random rows matter only by their shape."""
-    data, files = config.data, {}
+    data = config.data
     if data.file is not None or data.teacher == "torus" or labels_of(config):
         dataset = dataset_of(config, code)
-        files = dataset.source.get("sha256", {})
     else:
         source_of(data, code)
         require_memory(data.n_train * (data.dim + data.tasks), "the teacher's rows", "lower --data.n-train")
         x, y = np.random.default_rng(0).random((data.n_train, data.dim)), np.ones((data.n_train, data.tasks))
         dataset = Dataset.of_arrays(x, y, x[:0], y[:0], x[:1])
-    flags, model, dataset = model_for(config, code, dataset)
-    problem = Problem(model, *jax.device_put((dataset.x_train, dataset.y_train, dataset.x_train[:1])))
+    flags, model, used = model_for(config, code, dataset)
+    problem = Problem(model, *jax.device_put((used.x_train, used.y_train, used.x_train[:1])))
     method = method_of(config.inference, problem, config.stream("sampler"), code)
     metric_functions(config, code)
-    return replace(config, model=flags, inference=flags_of(method)), files, method
+    return replace(config, model=flags, inference=flags_of(method)), dataset, method
 
 
 def _examined(task: Task, asked: Config, code: Code) -> tuple[Task, Config]:
@@ -91,7 +90,11 @@ def _examined(task: Task, asked: Config, code: Code) -> tuple[Task, Config]:
         return task._replace(config=plain, changes=changes_to(Subject(config, model, None))), config
     if kind not in ("fit", "crossed"):
         return task, config
-    fitted, files, method = _fit(asked, code)
+    fitted, dataset, method = _fit(asked, code)
+    files, gaps = (
+        dataset.source.get("sha256", {}),
+        np.isnan(np.vstack([dataset.y_train, dataset.y_test])).any(),
+    )
     if kind == "fit":
         config, task = fitted, task._replace(files=files, seconds=rough_seconds(method))
     elif fitted.inference.method != "exact":
@@ -99,7 +102,7 @@ def _examined(task: Task, asked: Config, code: Code) -> tuple[Task, Config]:
     plain = replace(
         config, model=plain_model(config.model), inference=plain_inference(config.inference, method)
     )
-    changes = changes_to(Subject(config, method.problem.model, method))
+    changes = changes_to(Subject(config, method.problem.model, method, bool(gaps)))
     # A run of the first release has in its hash even a precision that its method ignored.
     precision = task.config.inference.precision or config.inference.precision
     given = replace(config, inference=replace(config.inference, precision=precision))
