@@ -35,8 +35,8 @@ class Likelihood(Options):
     ...
     ...     def sample(self, key, f):
     ...         return jax.random.poisson(key, jnp.exp(f))
-    >>> fl.models.GP(likelihood=Poisson())
-    GP(likelihood=Poisson())
+    >>> fl.models.GP(likelihood=Poisson()).likelihood
+    Poisson()
     """
 
     role: ClassVar[str] = "model"

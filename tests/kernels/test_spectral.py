@@ -94,6 +94,7 @@ def test_peaks_are_found_behind_a_trend_and_along_a_diagonal():
 @pytest.mark.parametrize(
     ("method", "unit"), [(EmpiricalBayes(), 1), (EmpiricalBayes(), 1e4), (MAP(), 1), (KernelSearch(), 1)]
 )
+@pytest.mark.slow
 def test_two_periods_are_found_and_extrapolated(method, unit):
     def f(x):
         return np.sin(2 * np.pi * x / 0.9) + 0.6 * np.cos(2 * np.pi * x / 0.23)
@@ -109,6 +110,7 @@ def test_two_periods_are_found_and_extrapolated(method, unit):
 
 @pytest.mark.filterwarnings("ignore::fl.FitWarning")
 @pytest.mark.parametrize("rows", [2, 6])
+@pytest.mark.slow
 def test_few_rows_a_constant_input_and_constant_targets_are_fitted(rows):
     x = np.column_stack([np.arange(rows), np.ones(rows)])
     model = fl.models.GP("spectral_mixture(2)", learn=LEARN[:3], ard=True)

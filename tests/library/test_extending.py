@@ -45,6 +45,7 @@ def test_a_model_a_method_and_a_metric_run_from_one_file(capsys):
     assert metrics["user/effective_rank"] == pytest.approx(np.trace(gram) ** 2 / (gram**2).sum(), rel=0.1)
 
 
+@pytest.mark.slow
 def test_the_guides_script_prints_the_verdicts_that_the_guide_shows():
     shutil.copy(ROOT / "examples" / "own_objects.py", ".")
     done = subprocess.run([sys.executable, "own_objects.py"], capture_output=True, text=True)

@@ -29,6 +29,7 @@ def test_the_classifier_passes_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_a_saved_classifier_keeps_its_labels_and_probabilities():
     labels = np.array(["9", "10", "x"])[np.digitize(X[:, 0], [-0.5, 0.3])]
     fitted = clone(CLASSIFIER).fit(X, labels)

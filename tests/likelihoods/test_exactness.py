@@ -159,6 +159,7 @@ def test_laplaces_evidence_and_its_gradient_match_scikit_learns_classifier():
 
 
 @pytest.mark.parametrize("likelihood", ["categorical", "student-t"])
+@pytest.mark.slow
 def test_the_mode_of_the_readout_is_a_maximum_and_the_evidence_has_its_gradient(likelihood):
     model, x, y, _ = problem_of(model_of("gp", likelihood, ("variance",), noise=0.2), X, TARGETS[likelihood])
     (name,), joint = model.theta(), Joint.of(model, x, y)
@@ -168,6 +169,7 @@ def test_the_mode_of_the_readout_is_a_maximum_and_the_evidence_has_its_gradient(
     np.testing.assert_allclose(slope, (after - before) / 2e-4, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_curvature_of_hidden_weights_is_the_schur_complement_of_gauss_newton():
     problem = problem_of(model_of("bnn", "categorical"), X, TARGETS["categorical"])
     (model, x, y, _), theta = problem, problem.model.theta()

@@ -48,6 +48,7 @@ def test_four_wild_values_leave_a_student_fit_as_good_as_a_clean_one(method):
     assert error(robust) < 1.3 * clean < 0.3 * spoilt
 
 
+@pytest.mark.slow
 def test_each_target_learns_its_own_noise():
     y, likelihood = np.sin(2 * X)[:, None] + WHITE * [0.02, 0.5], Gaussian(noise_varies_with="target")
     posterior = fl.fit(GP(likelihood=likelihood), X, y, MAP(starts=1))
@@ -55,6 +56,7 @@ def test_each_target_learns_its_own_noise():
     np.testing.assert_allclose(posterior.predict([0.0]).noises[0], [0.02, 0.5], rtol=0.25)
 
 
+@pytest.mark.slow
 def test_a_noise_that_grows_along_the_input_is_found():
     y, likelihood = np.sin(2 * X) + 0.1 * np.exp(X) * WHITE[:, 0], Gaussian(noise_varies_with="input")
     posterior = fl.fit(GP(likelihood=likelihood, learn="noise"), X, y, MAP(starts=1))
@@ -86,6 +88,7 @@ def test_draws_of_functions_have_the_posteriors_mean_and_covariance(model):
         ([True, False, True, False], "bernoulli", (0, 1)),
     ],
 )
+@pytest.mark.slow
 def test_labels_keep_their_names(labels, likelihood, classes):
     prediction = fl.fit(GP(likelihood=likelihood), [-3, -1, 1, 3], labels, MAP()).predict([-3, -1, 1, 3])
     assert prediction.classes == classes

@@ -258,6 +258,7 @@ def test_a_lower_layer_is_the_shallower_networks_gram():
     np.testing.assert_allclose(layer_cka(kernel, kernel, X), [[1, between], [between, 1]])
 
 
+@pytest.mark.slow
 def test_runs_give_and_compare_their_layers(store, capsys, monkeypatch):
     monkeypatch.setattr("fl.runs.artifacts.write_figures", lambda *_: None)
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_: None)

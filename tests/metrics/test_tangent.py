@@ -110,6 +110,7 @@ def test_frozen_layers_add_nothing_to_the_limit():
 
 
 @pytest.mark.parametrize("work, error", [(2000, 1e-12), (40, 0.005)])
+@pytest.mark.slow
 def test_the_limit_averages_over_learned_hyperparameters(monkeypatch, work, error):
     """For one cosine layer it is variance × k × (2 + x·z/l²), with k the RBF kernel."""
     model = problem_of(BNN(width=2, lengthscale=2.0, learn=("lengthscale", "variance")), X, Y).model

@@ -224,6 +224,7 @@ def test_an_own_methods_momentum_stays_out_of_its_config(tmp_path):
 
 
 @pytest.mark.parametrize("method", [Adam(steps=2000), SGD(steps=2000)])
+@pytest.mark.slow
 def test_on_labels_it_is_penalised_logistic_regression(method):
     labels = Y[:, 0] > 0
     problem = problem_of(fl.models.RFF(width=6, lengthscale=1.0, likelihood="bernoulli"), X, labels * 1.0)

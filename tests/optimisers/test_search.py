@@ -74,6 +74,7 @@ def model(**options):
     )
 
 
+@pytest.mark.slow
 def test_copies_of_rows_change_no_hyperparameter(small):
     x, y = small
     once = fl.fit(model(), x, y, KernelSearch()).hyperparameters()

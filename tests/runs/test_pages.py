@@ -74,7 +74,8 @@ def test_every_option_of_the_model_is_shown_by_some_run():
     models = [
         {"kind": "gp", "kernel": "matern * periodic", "period": 7, "learn": learned},
         {"kind": "gp", "kernel": "torus"},
-        {"kind": "bnn", "widths": [2, 3], "activation": "relu"},
+        {"kind": "bnn", "widths": [2, 3], "activation": "relu", "scaling": "mean-field"},
+        {"likelihood": "student-t", "tail": 3, "noise_varies_with": ["input"]},
         {"kind": "cnn", "image": [2, 2]},
         {"kind": "average", "kernels": ["rbf"]},
         {"kind": "mixture"},

@@ -146,7 +146,9 @@ def test_load_needs_neither_the_file_nor_the_random_stream(train, store, table, 
     rows = pd.read_csv(table)
     table.unlink()
     other = np.random.SeedSequence(99)
-    monkeypatch.setattr("fl.runs.result.built", lambda spec, dim, _: built(spec, dim, other))
+    monkeypatch.setattr(
+        "fl.config.adapters.model.built", lambda spec, dim, _, rows: built(spec, dim, other, rows)
+    )
     loaded = fl.load("latest", store=store)
     assert_same(loaded.posterior, result.posterior)
     assert_same(loaded.dataset, result.dataset)
@@ -170,6 +172,7 @@ def test_monitors_hold_f_in_the_users_units(done, tmp_path):
     assert_same(stored.read_posterior(tmp_path, done.posterior.model), done.posterior)
 
 
+@pytest.mark.slow
 def test_signals_at_the_worst_moments_change_no_draw(done, store, sampled):
     def killed(number, pattern, *args):
         command = [sys.executable, "-c", SIGNAL_ON_OPENING, str(number), pattern, "train", *args]

@@ -71,6 +71,7 @@ def test_the_first_order_matches_finite_differences_over_a_grid_of_units(activat
 
 
 @pytest.mark.parametrize(("activation", "scaling"), [("cos", "standard"), ("erf", "mean-field")])
+@pytest.mark.slow
 def test_the_self_consistent_law_matches_damped_iteration_on_a_grid(activation, scaling):
     (phi, prior), width = grid_of_units(activation), 8
     phi = phi / (width**0.5 if scaling == "mean-field" else 1)
@@ -97,10 +98,11 @@ def test_the_self_consistent_law_matches_damped_iteration_on_a_grid(activation, 
     ("name", "width", "lengthscale", "misses"),
     [
         ("wide-short", 128, 0.15, (0.27, 0.42)),
-        pytest.param("wide-long", 128, 1.0, (9.2, 0.24), marks=pytest.mark.slow),
-        pytest.param("narrow", 16, 0.15, (1.09, 0.83), marks=pytest.mark.slow),
+        ("wide-long", 128, 1.0, (9.2, 0.24)),
+        ("narrow", 16, 0.15, (1.09, 0.83)),
     ],
 )
+@pytest.mark.slow
 def test_the_misses_on_the_reference_posteriors_are_those_found_on_a_grid(name, width, lengthscale, misses):
     folder = Path(__file__).parents[1] / "reference" / name
     train, test = (pd.read_csv(folder / f"{part}.csv").to_numpy() for part in ("train", "test"))

@@ -23,6 +23,7 @@ def block(language):
     return re.search(rf"```{language}\n(.*?)```", PAGE, re.S)[1]
 
 
+@pytest.mark.slow
 def test_the_manuals_example_runs(capsys):
     exec(block("python"), {})
     printed = capsys.readouterr().out
