@@ -1,16 +1,12 @@
 """Arrays as users give them."""
 
-import re
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from fl.errors import InputError
-
-MISSING = ("", "nan", "<NA>")
-FEW_CLASSES = 10
 
 
 def column_names(values: object) -> tuple[str, ...]:
@@ -58,36 +54,6 @@ def as_pairs(x: ArrayLike, y: ArrayLike, which: str = "the") -> tuple[np.ndarray
     if len(inputs) != len(targets):
         raise InputError(f"{which} inputs have {len(inputs)} rows, but {which} targets have {len(targets)}")
     return inputs, targets
-
-
-def are_words(values: ArrayLike) -> bool:
-    """Whether they are text, and not numbers with a stray word among them."""
-    cells = np.asarray(values).ravel()
-    if cells.dtype.kind not in "UO" or not (
-        words := {cell for cell in cells.tolist() if isinstance(cell, str)}
-    ):
-        return False
-    return not any(re.fullmatch(r"[\d\s.,eE+-]*\d\s*", str(cell)) for cell in (*words, *cells[:100].tolist()))
-
-
-def distinct_labels(labels: np.ndarray) -> tuple[tuple, Int[np.ndarray, " rows"]]:
-    """The classes in order, and each row's place among them."""
-    if missing := [
-        row for row, label in enumerate(labels.tolist()) if label is None or str(label) in MISSING
-    ]:
-        raise InputError(f"the labels have missing values, first in row {missing[0]}; drop those rows")
-    try:
-        classes, places = np.unique(labels, return_inverse=True)
-    except TypeError as error:
-        raise InputError("the labels mix text and numbers; make them all text") from error
-    if len(classes) < 2:
-        raise InputError(f"the labels hold {'only one' if len(classes) else 'no'} class; give at least two")
-    if len(classes) > max(len(labels) // 2, FEW_CLASSES):
-        raise InputError(
-            f"the targets have {len(classes):,} different values in {len(labels):,} rows, so they are not "
-            "classes; give labels that repeat, or numbers and a likelihood for regression"
-        )
-    return tuple(classes.tolist()), places
 
 
 def as_errors(errors: ArrayLike, y: np.ndarray) -> np.ndarray:

@@ -2,15 +2,17 @@
 
 import warnings
 from dataclasses import replace
+from numbers import Real
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fl import inference
-from fl.arrays import are_words, as_errors, as_pairs, column_names, distinct_labels
+from fl.arrays import as_errors, as_pairs, column_names
 from fl.backend import cache_compilation, key_from
 from fl.checks import with_checks
+from fl.data.array_labels import are_labels, read_labels
 from fl.data.dataset import MAX_PROBES
 from fl.errors import FitWarning, InputError, without_resuming
 from fl.inference import Method, Posterior, Problem
@@ -35,15 +37,19 @@ def probes_among(x: np.ndarray) -> np.ndarray:
 
 def _coded(model: ModelSpec, y: ArrayLike) -> tuple[ModelSpec, ArrayLike, tuple]:
     """Labels as columns of 0 and 1, the model with a likelihood for them, and the classes in order."""
-    likelihood, labels = likelihood_of(model.likelihood), np.asarray(y)
-    one_column = labels.ndim == 1 or labels.shape[1:] == (1,)
+    likelihood = likelihood_of(model.likelihood)
     if not isinstance(likelihood, Bernoulli | Categorical) and not (
-        model.likelihood is None and are_words(y)
+        model.likelihood is None and are_labels(y)
     ):
         return model, y, ()
-    if not one_column or (isinstance(likelihood, Bernoulli) and set(labels.ravel().tolist()) <= {0, 1}):
+    cells = np.ma.asarray(y, object)
+    if not cells.ndim or cells.shape[1:] not in ((), (1,)):
         return model, y, ()
-    classes, places = distinct_labels(labels.ravel())
+    if isinstance(likelihood, Bernoulli) and all(
+        isinstance(cell, Real | np.bool_) and cell in (0, 1) for cell in cells.ravel().tolist()
+    ):
+        return model, y, ()  # These are coded already, and may all be alike.
+    _, classes, places, _ = read_labels(y)
     if model.likelihood is None:
         likelihood = Bernoulli() if len(classes) == 2 else Categorical()
     if isinstance(likelihood, Bernoulli) and len(classes) > 2:

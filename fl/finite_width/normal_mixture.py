@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import logsumexp, softmax
 
-from fl.inference.posterior import resampled
+from fl.inference.prediction import resampled
 
 Cloud = Float[np.ndarray, "points size"]
 PerPoint = Float[np.ndarray, " points"]
