@@ -7,9 +7,8 @@ import numpy as np
 from jaxtyping import Int
 
 from fl.arrays import as_rows
-from fl.data.labels import in_order
+from fl.data.labels import MOST_STRAYS, in_order, seem_identifiers
 from fl.data.table.cells import NO_NUMBER, is_number, label, number, tidy
-from fl.data.table.roles import MOST_STRAYS, seem_identifiers
 from fl.errors import InputError
 
 MISSING = frozenset({"", "nan", "NaN", "<NA>", "NaT"})

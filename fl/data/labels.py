@@ -1,6 +1,6 @@
 """Class labels as the targets of a data set."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -11,6 +11,12 @@ from fl.data.dataset import Dataset, Units
 
 Labels = Literal["bernoulli", "categorical"]
 """The two forms of y: one column of zeros and ones, or one-hot."""
+MOST_STRAYS = 2
+"""So few words among numbers are slips, and not classes."""
+
+
+def seem_identifiers(values: Collection[Hashable]) -> bool:
+    return len(set(values)) == len(values) > 3 or len(set(values)) > max(len(values) / 2, 10)
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:

@@ -4,10 +4,10 @@ import re
 import shlex
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from fl.data.labels import in_order
+from fl.data.labels import MOST_STRAYS, in_order, seem_identifiers
 from fl.data.table import cells
 from fl.data.table.cells import Cell, label
 from fl.data.table.columns import Column, Reader
@@ -17,7 +17,7 @@ from fl.data.table.wording import counted, listed, shown
 from fl.errors import InputError
 
 MAX_LEVELS = 30
-MOST_STRAYS, FEW_CLASSES = 2, 5
+FEW_CLASSES = 5
 ROW_LABELS = re.compile(r"(id|index|no\.?|#|row|row[ ._]?names?|.*[ _.]id)", re.IGNORECASE)
 PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)?")
 NUMBERED_TARGET = re.compile(r"(y|target|output)[ _]?\d+", re.IGNORECASE)
@@ -230,7 +230,3 @@ def _doubts(reader: Reader, place: int, targets: list[int]) -> Iterator[str]:
 
 def _are_identifiers(reader: Reader, place: int) -> bool:
     return seem_identifiers(reader.present(place).values())
-
-
-def seem_identifiers(values: Collection[Hashable]) -> bool:
-    return len(set(values)) == len(values) > 3 or len(set(values)) > max(len(values) / 2, 10)
