@@ -17,7 +17,9 @@ import benchmarks.bare  # noqa: F401
 import jax
 import numpy as np
 
+from benchmarks import batched
 from benchmarks.references import LIMIT, largest_z, method_for
+from fl import accelerator
 from fl.inference import fit, run_method
 from fl.inference.chains import advance_together
 from fl.inference.collapsed.batch import fit_together
@@ -33,18 +35,30 @@ def verdict(passed: bool, what: str) -> bool:
 
 
 def matches_reference(case: str, precision: str) -> bool:
-    posterior = fit(method_for(case, precision=precision, warmup=150, draws=500, rungs=1))
+    with batched.lowering_for_cuda() as programs:
+        posterior = fit(method_for(case, precision=precision, warmup=150, draws=500, rungs=1))
+    faults = [fault for program in programs for fault in batched.cuda_faults(program)]
     z, spoilt = largest_z(posterior.monitors, case), any("rounding" in text for text in posterior.warnings)
     rounding = f", rounding {posterior.metrics['mcmc/rounding']:.1g} nats" if precision == "float32" else ""
-    return verdict(z < LIMIT and not spoilt, f"{case} in {precision}: largest z {z:.1f}{rounding}")
+    found = f"{case} in {precision}: largest z {z:.1f}{rounding}"
+    return verdict(z < LIMIT and not spoilt and not faults, ", but it ".join([found, *faults]))
+
+
+def follows_the_cpu(name: str, case: batched.Case) -> bool:
+    gap, faults = batched.check(case)
+    return verdict(
+        not faults, ", but it ".join([f"{name} in a batch is within {gap:.0e} of the CPU", *faults])
+    )
 
 
 def resumes(case: str) -> bool:
     longer = method_for(case, warmup=10, draws=25)
+    straight = fit(longer)
     with tempfile.TemporaryDirectory() as folder:
         checkpoints.save(Path(folder), run_method(method_for(case, **SHORT)), checkpoints.Cost())
+        jax.clear_caches()  # A new process has only the programs that are on disk.
         resumed = fit(longer, checkpoints.restore(Path(folder), longer)[0])
-    same = jax.tree.all(jax.tree.map(np.array_equal, resumed.theta, fit(longer).theta))
+    same = jax.tree.all(jax.tree.map(np.array_equal, resumed.theta, straight.theta))
     return verdict(same, f"{case} resumed from Orbax gives the same bits")
 
 
@@ -68,15 +82,22 @@ def iterations_per_second(data_sets: int, chains: int, precision: str, steps: in
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", nargs="+", default=["tiny", "narrow", "wide-long", "wide-short"])
+    programs = batched.cases()
+    parser.add_argument("--programs", nargs="*", choices=programs, default=[*programs], metavar="NAME")
+    parser.add_argument("--cases", nargs="*", default=["tiny", "narrow", "wide-long", "wide-short"])
     parser.add_argument("--precisions", nargs="+", default=["float64", "float32"])
     parser.add_argument("--chains", nargs="*", type=int, default=[4, 64, 1024], help="totals to time")
     options = parser.parse_args()
     print(f"JAX {jax.__version__} on {jax.local_device_count()} × {jax.devices()[0].device_kind}")
-    passed = [
+    if not accelerator.batched():
+        parser.error("there is no accelerator; set JAX_NUM_CPU_DEVICES=2 to run its programs on this CPU")
+    if limit := accelerator.device_memory():
+        print(f"Each gives this process {limit / 2**30:.1f} GiB.")
+    passed = [follows_the_cpu(name, programs[name]) for name in options.programs]
+    passed += [
         matches_reference(case, precision) for case in options.cases for precision in options.precisions
     ]
-    passed += [resumes(options.cases[0]), batches_data_sets(options.cases[0])]
+    passed += [check(case) for case in options.cases[:1] for check in (batches_data_sets, resumes)]
     shapes = [(1, total) for total in options.chains] + [(n // 4, 4) for n in options.chains[1:2]]
     first = None
     for shape in ((*shape, precision) for shape in shapes for precision in options.precisions):

@@ -17,21 +17,37 @@ def memory_limit() -> int:
     return system.memory_limit()
 
 
-def crowding(floats: float) -> float:
-    """This many float64 numbers, as a share of what fl lets itself hold: 80% of the memory limit."""
+def _device_limit() -> int | None:
+    from fl.accelerator import device_memory  # Reading a table does not need JAX.
+
+    return device_memory()
+
+
+def crowding(floats: float, on_device: bool = False) -> float:
+    """This many float64 numbers, as a share of what fl lets itself hold: 80% of the memory limit.
+
+    Those that a compiled program holds are `on_device`, and count against an accelerator if there is one.
+    """
     needed = 8 * min(floats, MOST_FLOATS)
+    if on_device and (limit := _device_limit()):
+        return needed / (SHARE * limit)
     return needed / (SHARE * (memory_limit() if needed > SMALL else psutil.virtual_memory().total))
 
 
-def require_memory(floats: float, what: str, remedy: str) -> None:
+def require_memory(floats: float, what: str, remedy: str, on_device: bool = False) -> None:
     """Raise an `InputError` if this many float64 numbers would crowd the memory limit."""
-    if crowding(floats) > 1:
+    if crowding(floats, on_device) <= 1:
+        return
+    if on_device and (limit := _device_limit()):
+        holder = "the accelerator gives this process"
+        remedy += ", or set JAX_PLATFORMS=cpu" * (crowding(floats) <= 1)
+    else:
         limit = memory_limit()
         holder = "this job is limited to" if limit < psutil.virtual_memory().total else "this machine has"
-        raise InputError(
-            f"{what} would take about {_in_gib(8 * min(floats, MOST_FLOATS))} of memory, and {holder} "
-            f"{_in_gib(limit)}, of which fl uses at most {SHARE:.0%}; {remedy}"
-        )
+    raise InputError(
+        f"{what} would take about {_in_gib(8 * min(floats, MOST_FLOATS))} of memory, and {holder} "
+        f"{_in_gib(limit)}, of which fl uses at most {SHARE:.0%}; {remedy}"
+    )
 
 
 def _in_gib(size: float) -> str:

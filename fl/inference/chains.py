@@ -16,13 +16,16 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
-from fl.backend import batched, on_all_cores
+from fl.accelerator import batched, devices
+from fl.backend import on_all_cores
+from fl.errors import InputError
 from fl.inference.method import Records
 
 Step = Callable[[Any, Any, PRNGKeyArray, Array], tuple[Any, dict[str, Array]]]
 """(shared, state, key, step number) → (state, record). It must be hashable, and is compiled once."""
 
-BUFFER_FLOATS = 200_000
+BUFFER_FLOATS, BATCH_BUFFER_FLOATS = 200_000, 4_000_000
+"""For the records of one chain, and of a whole batch. A call copies the buffer to the host, full or not."""
 MOST_STEPS = 512
 
 
@@ -40,12 +43,14 @@ def _traced_once(step: Step) -> Any:
     return jax.jit(step)
 
 
-@partial(jax.jit, static_argnums=0)
-def _steps(step: Step, shared: Any, state: Any, key: Array, chain: Array, start: Array, count: Array) -> Any:
+@partial(jax.jit, static_argnums=(0, 1))
+def _steps(
+    step: Step, floats: int, shared: Any, state: Any, key: Array, chain: Array, start: Array, count: Array
+) -> Any:
     """As many of `count` steps as fit in a buffer of records: the state, the buffer and their number."""
     step, key = _traced_once(step), jax.random.fold_in(jax.random.wrap_key_data(key), chain)
     record = jax.eval_shape(step, shared, state, key, start + count)[1]
-    capacity = min(max(BUFFER_FLOATS // (1 + sum(entry.size for entry in record.values())), 1), MOST_STEPS)
+    capacity = min(max(floats // (1 + sum(entry.size for entry in record.values())), 1), MOST_STEPS)
 
     def body(offset: Array, carry: tuple) -> tuple:
         state, record = step(shared, carry[0], jax.random.fold_in(key, start + offset), start + offset)
@@ -56,16 +61,23 @@ def _steps(step: Step, shared: Any, state: Any, key: Array, chain: Array, start:
     return *jax.lax.fori_loop(jnp.zeros_like(count), count, body, (state, buffers)), count
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _batched_steps(step: Step, one_problem: bool, *arguments: Any) -> Any:
-    """`_steps` over a leading axis of chains, which `shared` lacks if there is one problem."""
-    axes, results = (None if one_problem else 0, 0, 0, 0, None, None), (0, 0, None)
-    ins, outs = (
-        tuple(PartitionSpec() if axis is None else PartitionSpec("chains") for axis in some)
-        for some in (axes, results)
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _batched_steps(step: Step, floats: int, common: tuple[bool, ...], shared: Any, *arguments: Any) -> Any:
+    """`_steps` over a leading axis of chains, which the `common` leaves of `shared` lack."""
+    leaves, structure = jax.tree.flatten(shared)
+    axes, results = ([None if each else 0 for each in common], 0, 0, 0, None, None), (0, 0, None)
+    ins, outs = jax.tree.map(
+        lambda axis: PartitionSpec() if axis is None else PartitionSpec("chains"),
+        (axes, results),
+        is_leaf=lambda axis: axis is None,
     )
-    program, mesh = jax.vmap(partial(_steps, step), axes, results), Mesh(jax.local_devices(), "chains")
-    return jax.shard_map(program, mesh=mesh, in_specs=ins, out_specs=outs, check_vma=False)(*arguments)
+
+    def of_one_chain(leaves: list, *rest: Any) -> Any:
+        return _steps(step, floats, jax.tree.unflatten(structure, leaves), *rest)
+
+    program, mesh = jax.vmap(of_one_chain, axes, results), Mesh(devices(), "chains")
+    sharded = jax.shard_map(program, mesh=mesh, in_specs=ins, out_specs=outs, check_vma=False)
+    return sharded(leaves, *arguments)
 
 
 def _stacked(trees: Sequence[Any]) -> Any:
@@ -84,7 +96,8 @@ def _with_bits(tree: Any, old: int, new: int) -> Any:
 @contextlib.contextmanager
 def _arithmetic(float32: bool) -> Iterator[None]:
     # Unless told otherwise, a GPU multiplies float32 matrices with only ten bits of each number.
-    with jax.enable_x64(not float32), jax.default_matmul_precision("highest" if float32 else None):
+    products = jax.default_matmul_precision("highest") if float32 else contextlib.nullcontext()
+    with jax.enable_x64(not float32), products:
         yield
 
 
@@ -102,6 +115,40 @@ def _through(program: Callable, start: int, count: int, float32: bool, lane: tup
     return _with_bits(result, 32, 64) if float32 else result
 
 
+def _merged(shared: Sequence[Any], owners: np.ndarray) -> tuple[Any, tuple[bool, ...]]:
+    """What the problems read, stacked by the problem that owns each chain, and which leaves are left common.
+
+    Those are all of a lone problem's, and of several the integers on which they agree. Such integers count
+    loops and choose branches, and a batch takes every branch of a choice that has an axis of chains.
+    """
+    leaves, structure = jax.tree.flatten(shared[0])
+    if len(shared) == 1:
+        return shared[0], (True,) * len(leaves)
+    stacks = jax.tree.leaves(_stacked(shared))
+    common = tuple(v.ndim == 1 and v.dtype.kind in "iub" and bool((v == v[0]).all()) for v in stacks)
+    merged = [values[0] if same else values[owners] for values, same in zip(stacks, common, strict=True)]
+    return jax.tree.unflatten(structure, merged), common
+
+
+def _as_one_batch(
+    step: Step, shared: Sequence[Any], lanes: list[tuple], start: int, count: int, float32: bool
+) -> tuple[Any, Records]:
+    """Copies of the last chain give every device the same number."""
+    places = np.minimum(np.arange(len(lanes) + -len(lanes) % len(devices())), len(lanes) - 1)
+    merged, common = _merged(shared, places // (len(lanes) // len(shared)))
+    program = partial(_batched_steps, step, min(BUFFER_FLOATS, BATCH_BUFFER_FLOATS // len(places)), common)
+    batch = merged, *_stacked([lanes[place][1:] for place in places])
+    try:
+        return _through(program, start, count, float32, batch)
+    except (jax.errors.JaxRuntimeError, ValueError) as error:  # JAX raises either.
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise InputError(
+            f"the device ran out of memory with {len(lanes):,} chains or starts side by side; use fewer of "
+            "them, fewer rows or a smaller model, and check that no other process holds the device"
+        ) from error
+
+
 def advance_together(
     step: Step, problems: Sequence[Chains], start: int, count: int, float32: bool = False
 ) -> list[tuple[Any, Records]]:
@@ -117,15 +164,10 @@ def advance_together(
         for chain in np.arange(chains)
     ]
     if batched():
-        lanes += lanes[-1:] * (-len(lanes) % jax.local_device_count())
-        alone = len(problems) == 1
-        shared = problems[0].shared if alone else _stacked([lane[0] for lane in lanes])
-        batch = shared, *_stacked([lane[1:] for lane in lanes])
-        results = _through(partial(_batched_steps, step, alone), start, count, float32, batch)
+        results = _as_one_batch(step, [problem.shared for problem in problems], lanes, start, count, float32)
     else:
-        results = _stacked(
-            on_all_cores(partial(_through, partial(_steps, step), start, count, float32), lanes)
-        )
+        program = partial(_steps, step, BUFFER_FLOATS)
+        results = _stacked(on_all_cores(partial(_through, program, start, count, float32), lanes))
     return [_taken(results, slice(k * chains, (k + 1) * chains)) for k in range(len(problems))]
 
 
