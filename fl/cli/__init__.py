@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from fl.errors import CodeError, InputError
+from fl.runs.interpreter import collect_seldom
 
 COMMANDS = {
     "train": "fit a model, and log the run",
@@ -23,6 +24,7 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> None:
     command, *args = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    collect_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

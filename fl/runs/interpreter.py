@@ -1,0 +1,19 @@
+"""Python's garbage collector, set for a process that belongs to fl. A user's own program is left alone."""
+
+import atexit
+import gc
+from functools import cache
+
+YOUNG_OBJECTS, YOUNG_COLLECTIONS = 50_000, 50
+"""New objects between collections of the youngest ones, and those collections between deeper ones."""
+
+
+@cache
+def collect_seldom() -> None:
+    """Call it before the libraries are imported.
+
+    They make a million objects that live as long as the process. By default Python searches those for cycles
+    a dozen times as they accumulate, and again as it exits, which is a quarter of a closed-form run.
+    """
+    gc.set_threshold(YOUNG_OBJECTS, YOUNG_COLLECTIONS)
+    atexit.register(gc.freeze)
