@@ -54,6 +54,7 @@ def write_figures(
 ) -> None:
     from fl.plots import run_figures
     from fl.plots.downstream import downstream_figure
+    from fl.plots.saving import save_png
 
     (folder / "figures").mkdir(exist_ok=True)
     for stale in (folder / "figures").glob("*.png"):
@@ -62,17 +63,18 @@ def write_figures(
     if tasks:
         figures["downstream"] = downstream_figure(tasks, evaluation.metrics)
     for name, figure in figures.items():
-        figure.savefig(folder / "figures" / f"{name}.png", dpi=FIGURE_DPI)
+        save_png(figure, folder / "figures" / f"{name}.png")
     write_gram(folder, evaluation.gram, dataset, run_name)
 
 
 def write_gram(folder: Path, gram: Arrays, dataset: Dataset, run_name: str) -> None:
     """It lies at the root, since MLflow's Compare screen lists no folders."""
     from fl.plots.grams import mean_gram_figure
+    from fl.plots.saving import save_png
 
     figure = mean_gram_figure(gram, dataset, run_name)
     draft = folder / f"{GRAM}.new"
-    figure.savefig(draft, format="png", dpi=figure.dpi)
+    save_png(figure, draft)
     draft.replace(folder / GRAM)
 
 
