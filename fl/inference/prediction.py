@@ -10,11 +10,49 @@ from scipy.special import logsumexp, ndtr, ndtri
 P = TypeVar("P", bound="Prediction")
 PerPoint = Float[np.ndarray, "points tasks"]
 ALL = slice(None)
+BISECTIONS, NEWTON_STEPS = 30, 5
+NEWTON_TOLERANCE = 1e-7
+"""In sds. The step that is then taken leaves an error of about its square."""
 
 
 def resampled(weights: Float[np.ndarray, " draws"], count: int) -> np.ndarray:
     """The draws that systematic resampling picks."""
     return np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) / count)
+
+
+def _bisected_quantile(weights: np.ndarray, means: np.ndarray, sds: np.ndarray, level: float) -> np.ndarray:
+    """Of mixtures of normals along the first axis. It lies between the components' own quantiles."""
+    own = means + ndtri(level) * sds
+    low, high = own.min(0), own.max(0)
+    for _ in range(BISECTIONS):
+        middle = (low + high) / 2
+        below = np.tensordot(weights, ndtr((middle - means) / sds), 1) < level
+        low, high = np.where(below, middle, low), np.where(below, high, middle)
+    return (low + high) / 2
+
+
+def _newton_quantile(
+    weights: np.ndarray, means: np.ndarray, sds: np.ndarray, level: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same by Newton's method, and where that has settled.
+
+    It solves Φ⁻¹(F(q)) = Φ⁻¹(level), which is linear in q for one normal, and so nearly linear for most
+    mixtures. It starts from the normal with the mixture's mean and variance.
+    """
+    with np.errstate(all="ignore"):
+        mean, wanted = np.tensordot(weights, means, 1), ndtri(level)
+        sd = np.sqrt(np.tensordot(weights, sds**2 + (means - mean) ** 2, 1))
+        found = mean + wanted * sd
+        for _ in range(NEWTON_STEPS):
+            z = (found - means) / sds
+            reached = ndtri(np.tensordot(weights, ndtr(z), 1))
+            slope = np.tensordot(weights, np.exp(-(z**2) / 2) / sds, 1) * np.exp(reached**2 / 2)
+            step = (wanted - reached) / slope
+            found = found + step
+            settled = (np.abs(wanted - reached) < NEWTON_TOLERANCE) & (np.abs(step) < NEWTON_TOLERANCE * sd)
+            if (settled | ~np.isfinite(found)).all():
+                break
+    return found, settled
 
 
 @dataclass(frozen=True)
@@ -107,15 +145,13 @@ class Prediction:
         return self._average(ndtr((y - self.means) / self._sds(noisy=True)))
 
     def quantile(self, level: float, noisy: bool = True) -> PerPoint:
-        """A quantile of y, or of f, by bisection between the components' own quantiles."""
-        sds = self._sds(noisy)
-        own = self.means + ndtri(level) * sds
-        low, high = own.min(0), own.max(0)
-        for _ in range(30 if len(self.weights) > 1 else 0):
-            middle = (low + high) / 2
-            below = self._average(ndtr((middle - self.means) / sds)) < level
-            low, high = np.where(below, middle, low), np.where(below, high, middle)
-        return (low + high) / 2
+        """A quantile of y, or of f."""
+        means, sds = np.broadcast_arrays(self.means, self._sds(noisy))
+        if len(self.weights) == 1:
+            return means[0] + ndtri(level) * sds[0]
+        found, settled = _newton_quantile(self.weights, means, sds, level)
+        found[~settled] = _bisected_quantile(self.weights, means[:, ~settled], sds[:, ~settled], level)
+        return found
 
     @property
     def _noises(self) -> Float[np.ndarray, "draws #points tasks"]:

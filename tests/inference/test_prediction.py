@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from scipy import integrate, optimize, stats
 
 from fl.inference import Prediction
 
@@ -37,3 +37,16 @@ def test_a_member_of_vanishing_weight_may_fit_best():
     means, ones = np.array([1.0, 0.0, 0.0])[:, None, None], np.ones((3, 1))
     mixture = Prediction(np.array([1, 1e-320, 0]), means, 0 * means, ones)
     assert mixture.log_density(np.zeros((1, 1))).item() == pytest.approx(-0.5 - np.log(2 * np.pi) / 2)
+
+
+@pytest.mark.parametrize("level", [1e-4, 0.025, 0.5, 0.975])
+def test_quantiles_of_smooth_separated_and_nearly_discrete_mixtures_are_scipys_roots(level):
+    rng = np.random.default_rng(0)
+    spreads, widths = np.meshgrid([0.01, 1, 30], [1e-9, 0.03, 1])
+    weights, means = rng.dirichlet(np.ones(7)), spreads * rng.standard_normal((7, 3, 3))
+    sds = widths * rng.lognormal(size=(7, 3, 3))
+    found = Prediction(weights, means, sds**2, np.zeros((7, 3))).quantile(level)
+    for point, task in np.ndindex(3, 3):
+        parts = stats.norm(means[:, point, task], sds[:, point, task])
+        root = optimize.brentq(lambda q, parts=parts: weights @ parts.cdf(q) - level, -999, 999)
+        assert abs(found[point, task] - root) < 1e-8 * (spreads + widths)[point, task]
