@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -64,7 +65,8 @@ def cache_compilation() -> None:
     """Keep compiled programs between runs, in the user's cache folder unless JAX has been given another."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("fl") / "jax"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    # Even the smallest program is read several times faster than it is compiled.
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
     _discard_damaged_programs()
 
 
@@ -94,10 +96,15 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def one_blas_thread() -> AbstractContextManager:
+    """As `threadpool_limits(1)`, which would search the process for its libraries each time."""
+    return _blas().limit(limits=1)
+
+
 def on_all_cores(function: Callable[[Item], Output], items: Iterable[Item]) -> list[Output]:
     """Map over items with a thread per core.
 
     BLAS gets one thread, so that its workers do not spin and results do not depend on the core count.
     """
-    with _blas().limit(limits=1), ThreadPoolExecutor(cores()) as pool:
+    with one_blas_thread(), ThreadPoolExecutor(cores()) as pool:
         return list(pool.map(function, items))

@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 
 Given = TypeVar("Given", Config, dict[str, Any])
 
+QUICK_ROWS = 1000
+"""A teacher takes long to draw more, so a model that could not hold them is refused first."""
+
 
 @dataclass(frozen=True)
 class Experiment:
@@ -100,8 +103,7 @@ def prepare(
     """`dataset` stands in for the rows that the config would draw or read. `features` is a Flax module."""
     cache_compilation()
     code = code or code_of(config, features)
-    if dataset is None and config.data.file is None:
-        # A teacher's rows take long to draw, so too many are refused first.
+    if dataset is None and config.data.file is None and config.data.n_train > QUICK_ROWS:
         spec = resolved_model(config, code)[1]
         check_size(built(spec, config.data.dim, config.stream("features")), config.data.n_train)
     flags, model, dataset = model_for(config, code, dataset or dataset_of(config, code))

@@ -9,7 +9,6 @@ import jax, numpy as np
 from fl.backend import cache_compilation
 
 cache_compilation()
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 warnings.simplefilter("error")
 events = []
 jax.monitoring.register_event_listener(lambda event, **_: events.append(event))

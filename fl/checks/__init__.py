@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from fl.backend import one_blas_thread
 from fl.checks import bounds, repeats, scores, wild
 from fl.checks.classes import check_classes
 from fl.checks.unseen import FEWEST_ROWS, View, held_out, on_training_rows
@@ -55,7 +55,7 @@ def check_fit(
         copies.append(repeats.in_test(x, np.nan_to_num(y), x_test, np.nan_to_num(y_test)))
         tested = (x_test, y_test) if len(x_test) >= FEWEST_ROWS else None
     found: tuple[dict[str, float], list] = {}, []
-    with threadpool_limits(1), np.errstate(divide="ignore", invalid="ignore"):
+    with one_blas_thread(), np.errstate(divide="ignore", invalid="ignore"):
         if likelihood is None or likelihood.kind in (Gaussian, StudentT):
             found = _check_numbers(posterior, [*held_out(posterior, *tested, errors_test)] if tested else [])
         elif likelihood.classes:

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 from scipy.fft import dct
-from scipy.ndimage import gaussian_filter1d
 
 from fl.metrics.units import Frequencies
 
@@ -46,6 +45,8 @@ def density_of_rows(rows: Float[np.ndarray, "2 lags"], extent: float) -> np.ndar
 
 def density_of_units(units: Frequencies, extent: float) -> Float[np.ndarray, " frequencies"]:
     """Averaged over position, one cosine layer's kernel is variance × mean cos ωδ: a line for each unit."""
+    from scipy.ndimage import gaussian_filter1d
+
     frequencies, variances, weights = units
     spacing, fine = frequency_grid(extent)[1], 8
     masses = np.repeat(weights * variances / frequencies.shape[1], frequencies.shape[1])

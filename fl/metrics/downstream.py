@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
-from threadpoolctl import threadpool_limits
 
+from fl.backend import one_blas_thread
 from fl.data.dataset import Dataset
 from fl.data.downstream import Downstream, FewShot
 from fl.errors import InputError
@@ -118,14 +118,18 @@ def _named(task: str, found: dict[str, dict[str, float]]) -> dict[str, float]:
 
 
 def downstream_metrics(
-    posterior: Posterior, dataset: Dataset, tasks: Downstream, key: PRNGKeyArray
+    posterior: Posterior,
+    dataset: Dataset,
+    tasks: Downstream,
+    key: PRNGKeyArray,
+    before: Posterior | None = None,
 ) -> tuple[dict[str, float], tuple[str, ...]]:
-    """Finite metrics, and warnings. `key` draws from the prior."""
+    """Finite metrics, and warnings. `key` draws from the prior, unless `before` holds those draws."""
     if not tasks:
         return {}, ()
     check_tasks(posterior.model, dataset, tasks)
-    with threadpool_limits(1), np.errstate(divide="ignore", invalid="ignore"):
-        before = prior_of(posterior, dataset, key)
+    with one_blas_thread(), np.errstate(divide="ignore", invalid="ignore"):
+        before = before or prior_of(posterior, dataset, key)
         metrics = _transfer(posterior, before, dataset, tasks.few_shot) if tasks.few_shot else {}
         references = _reference_predictions(before, [*tasks.shifted.values()]) if tasks.shifted else []
         for (shift, rows), others in zip(tasks.shifted.items(), references, strict=True):

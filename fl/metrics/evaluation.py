@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
-from threadpoolctl import threadpool_limits
 
+from fl.backend import one_blas_thread
 from fl.checks import check_fit
 from fl.data.dataset import Dataset
 from fl.inference import Posterior, Prediction, Problem, prior
@@ -23,7 +23,7 @@ from fl.metrics.oracle import oracle_scores
 from fl.metrics.planted import planted_metrics
 from fl.metrics.predicted import predicted_error
 from fl.metrics.predictive import as_observed, has_density, predict, scores
-from fl.metrics.recovery import Sites, describe, property_errors, survey_draws, survey_kernel
+from fl.metrics.recovery import Sites, describe, profile_band, property_errors, survey_draws, survey_kernel
 from fl.metrics.subspace import subspace_metrics
 from fl.metrics.units import unit_arrays
 from fl.models import FeatureModel
@@ -90,9 +90,10 @@ def _kernel_findings(
 ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
     """All that is said of a distribution over kernels, be it the posterior or the prior."""
     sites = Sites.of(dataset)
-    survey, band = survey_draws(draws, sites)
-    if exact_mean is not None:
-        survey = survey_kernel(exact_mean, sites)
+    if exact_mean is None:
+        survey, band = survey_draws(draws, sites)
+    else:
+        survey, band = survey_kernel(exact_mean, sites), profile_band(draws, sites)
     metrics, arrays = describe(moments.mean, survey, sites, variance, true)
     metrics["kernel/variance"] = float(np.mean(moments.sd**2))
     if is_sample(draws):
@@ -113,9 +114,9 @@ def _changes(metrics: dict[str, float], mean: Gram, before: Gram, variance: floa
     }
 
 
-def _evaluate(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Evaluation:
+def _evaluate(posterior: Posterior, before: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Evaluation:
     probes, kernel, sites = dataset.probes, dataset.true_kernel, Sites.of(dataset)
-    before, limit = prior_of(posterior, dataset, key), prior_mean_kernel(posterior.model)
+    limit = prior_mean_kernel(posterior.model)
     moments, prior_moments = grams.gram_moments(posterior, probes), grams.gram_moments(before, probes)
     if limit is not None:
         prior_moments = prior_moments._replace(batches=Batched.exact(np.asarray(limit(probes, probes))))
@@ -163,8 +164,10 @@ def _evaluate(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Eval
     return Evaluation(metrics, prediction, gram, arrays, tuple(warnings))
 
 
-def evaluate(posterior: Posterior, dataset: Dataset, key: PRNGKeyArray) -> Evaluation:
-    """`key` draws from the prior. A metric that is undefined for this run is left out."""
+def evaluate(
+    posterior: Posterior, dataset: Dataset, key: PRNGKeyArray, before: Posterior | None = None
+) -> Evaluation:
+    """`key` draws from the prior, unless `before` holds those draws. An undefined metric is left out."""
     # These matrices are too small for BLAS threads to do more than spin.
-    with threadpool_limits(1), np.errstate(divide="ignore", invalid="ignore"):
-        return _evaluate(posterior, dataset, key)
+    with one_blas_thread(), np.errstate(divide="ignore", invalid="ignore"):
+        return _evaluate(posterior, before or prior_of(posterior, dataset, key), dataset, key)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from fl.backend import one_blas_thread
 from fl.data.dataset import Dataset
 from fl.inference import Posterior
 from fl.inference.training import PATH
@@ -17,7 +17,7 @@ def teacher_curves(curves: Mapping[str, np.ndarray], dataset: Dataset) -> dict[s
     if PATH + "gram" not in curves or (truth := dataset.truth) is None:
         return {}
     found = {}
-    with threadpool_limits(1), np.errstate(all="ignore"):
+    with one_blas_thread(), np.errstate(all="ignore"):
         if not dataset.classes:  # Logits are not compared, since a softmax ignores their mean.
             found["f/error"] = np.mean((curves[PATH + "f"] - truth.f_probes) ** 2, axis=(1, 2))
         if truth.kernel is not None:

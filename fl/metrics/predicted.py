@@ -3,6 +3,8 @@
 Both predictions are means over the teacher's functions and the noise, for the kernel that was fitted.
 """
 
+from functools import partial
+
 import jax
 import numpy as np
 from jaxtyping import Array
@@ -15,7 +17,7 @@ from fl.inference.guards import DOUBTFUL_CONDITION
 from fl.kernels.torus import Torus
 from fl.models import Model
 from fl.theory.lattice import require_side
-from fl.theory.learning_curves import Spectra, expected_error, quadrature
+from fl.theory.learning_curves import Covariance, Spectra, expected_error, quadrature
 from fl.theory.torus_error import interpolation_error
 
 Findings = tuple[dict[str, float], dict[str, np.ndarray]]
@@ -58,6 +60,12 @@ def _on_torus(values: dict[str, float], dataset: Dataset, truth: Truth) -> Findi
     return {"f/error_predicted": float(errors[level - 1])}, {"rows": 2.0 ** (dim * levels), "error": errors}
 
 
+def _in_blocks(kernel: Covariance, nodes: np.ndarray) -> np.ndarray:
+    """The Gram matrix from one compiled program, however many nodes this lengthscale needs."""
+    parts = np.split(nodes, len(nodes) // NODES[0])
+    return np.block([[np.asarray(kernel(rows, columns)) for columns in parts] for rows in parts])
+
+
 def _from_spectra(model: Model, noise: float, dataset: Dataset, truth: Truth) -> Findings:
     assert truth.kernel is not None
     law, rows = InputLaw.among(dataset.source["data"]), len(dataset.x_train)
@@ -65,7 +73,7 @@ def _from_spectra(model: Model, noise: float, dataset: Dataset, truth: Truth) ->
     here, curves = int(np.searchsorted(sizes, rows)), []
     for count in NODES:
         x = law.training(quadrature(count, law.dim))
-        spectra = Spectra.of_grams(np.asarray(_gram(model, x, x)), np.asarray(truth.kernel(x, x)))
+        spectra = Spectra.of_grams(_in_blocks(partial(_gram, model), x), _in_blocks(truth.kernel, x))
         curves.append(np.array([spectra.error(size, truth.noise, noise) for size in sizes]))
         if len(curves) > 1 and abs(curves[-2][here] / curves[-1][here] - 1) < SETTLED:
             break

@@ -13,6 +13,7 @@ from fl.kernels import Kernel
 from fl.metrics import density
 from fl.metrics.distances import Gram
 from fl.metrics.grams import without_rows
+from fl.metrics.montecarlo import is_sample
 from fl.metrics.roughness import Steps, correlation_length, roughness, step_grams, step_grams_of_features
 from fl.metrics.spectrum import Spectrum, spectrum_errors, spectrum_metrics
 from fl.metrics.units import unit_frequencies
@@ -80,6 +81,10 @@ def _look_at_draw(draw: Draw, ends: Array, line: Array, lags: Array) -> tuple:
     return step_grams(model.gram, ends), *_along(model.gram, line, lags)
 
 
+def _profile(draw: Draw, line: Array) -> Array:
+    return _along(draw.model.gram, line, None)[0]
+
+
 def survey_kernel(kernel: Kernel, sites: Sites) -> Survey:
     blocks, profile, rows = jax.device_get(
         _look_at_kernel(kernel, sites.steps.ends(), sites.line, sites.lags)
@@ -97,6 +102,14 @@ def survey_draws(posterior: Posterior, sites: Sites) -> tuple[Survey, Float[np.n
         units = unit_frequencies(posterior)
         spectral = None if units is None else density.density_of_units(units, sites.extent)
     return Survey(blocks, profile, spectral), kept.quantiles(each[1])
+
+
+def profile_band(posterior: Posterior, sites: Sites) -> Float[np.ndarray, "2 line"]:
+    """The band of `survey_draws` alone."""
+    if not is_sample(posterior):  # A few draws are not worth a program of their own.
+        return survey_draws(posterior, sites)[1]
+    kept = without_rows(posterior).thin(SURVEY_DRAWS)
+    return kept.quantiles(kept.each(_profile, sites.line))
 
 
 def describe(

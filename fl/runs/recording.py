@@ -15,6 +15,7 @@ from fl.experiment import prior_key
 from fl.inference import Posterior, checked, run_method
 from fl.metrics import evaluate
 from fl.metrics.downstream import downstream_metrics
+from fl.metrics.evaluation import prior_of
 from fl.metrics.path import with_teacher_curves
 from fl.runs import artifacts, descriptions
 from fl.runs.bar import Bar
@@ -110,8 +111,9 @@ def _measured(
     write_posterior(folder, posterior, dataset.y_units)
     bar.say("measuring")
     key, tasks = prior_key(config), job.experiment.downstream
-    evaluation = evaluate(posterior, dataset, key)
-    downstream, notes = downstream_metrics(posterior, dataset, tasks, key)
+    before = prior_of(posterior, dataset, key)
+    evaluation = evaluate(posterior, dataset, key, before)
+    downstream, notes = downstream_metrics(posterior, dataset, tasks, key, before)
     evaluation = replace(evaluation, metrics=evaluation.metrics | downstream)
     artifacts.write_evaluation(folder, posterior, dataset, evaluation)
     warnings = (*map(in_flags, posterior.warnings), *idle_flags(job.experiment.method))

@@ -123,9 +123,8 @@ class Request:
             if budgets_of(config) != budgets_of(self.config):
                 asked = asked | {name: value for name, value in budgets_of(config).items() if name in given}
                 config = build_config(stored | given | asked)
-        if (
-            self.config.model.likelihood
-        ):  # The model's defaults then depend on the rows, which are not read yet.
+        # Under a likelihood the model's defaults depend on the rows, which are not read yet.
+        if self.config.model.likelihood:
             return config, asked
         # The method's options are compared once it has resolved them.
         self.refuse_changes(replace(config, model=resolve_model(config), inference=self.config.inference))
