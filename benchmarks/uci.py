@@ -46,7 +46,9 @@ def recipes_by_name() -> dict[str, Settings]:
     approximations: dict[str, dict[str, Any]] = {
         "map": {"starts": 1, "steps": 1000},
         "vi": {"steps": 5000, "batch_size": 128, "draws": 200},
-        "sghmc": {"chains": 2, "warmup": 10, "draws": 20, "cycle_steps": 250},
+        "sgld": {"chains": 2, "warmup": 20, "draws": 10, "cycle_steps": 500},
+        "sghmc": {"chains": 2, "warmup": 20, "draws": 20, "cycle_steps": 250},
+        "mclmc": {"chains": 2, "warmup": 60, "draws": 40, "precision": "float32"},
     }
     return {"gp": gp, "bnn": bnn} | {
         name: network | settings_of({"inference": {"method": name} | options})

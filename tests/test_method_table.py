@@ -30,6 +30,7 @@ QUICK = {
     ("rff", "nuts"),
     ("rff", "sgld"),
     ("bnn", "sghmc"),
+    ("rff", "mclmc"),
     ("gp", "smc"),
     ("bnn", "map"),
     ("deep-kernel", "ensemble"),

@@ -31,7 +31,7 @@ class SamplerOptions:
     trajectory: Literal["short", "long", "lifted"] | None = None
     """The trajectories of `hmc`; warm-up decides unless it is given."""
     precision: Literal["float64", "float32"] | None = None
-    """The arithmetic of `hmc`'s chains. All else is float64, and float32 is checked against it."""
+    """The arithmetic of the chains of `hmc` and `mclmc`. All else is float64."""
 
 
 @section

@@ -11,6 +11,7 @@ MethodName = Literal[
     "nuts",
     "sgld",
     "sghmc",
+    "mclmc",
     "smc",
     "map",
     "ensemble",

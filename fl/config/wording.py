@@ -23,6 +23,7 @@ CLASSES = [
     "NUTS",
     "SGLD",
     "SGHMC",
+    "MCLMC",
     "SMC",
     "MAP",
     "Ensemble",

@@ -16,6 +16,7 @@ from fl.lazy import lazy_names
 if TYPE_CHECKING:
     from fl.inference.collapsed.hmc import HMC
     from fl.inference.collapsed.smc import SMC
+    from fl.inference.mcmc.mclmc import MCLMC
     from fl.inference.mcmc.nuts import NUTS
     from fl.inference.mcmc.sampler import Sampler
     from fl.inference.optimise.empirical_bayes import EmpiricalBayes
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 __all__ = [
     "HMC",
     "MAP",
+    "MCLMC",
     "NUTS",
     "SGD",
     "SGHMC",

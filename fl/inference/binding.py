@@ -16,6 +16,7 @@ HOMES = {
     "nuts": ("NUTS", "fl.inference.mcmc.nuts"),
     "sgld": ("SGLD", "fl.inference.sgmcmc.sgld"),
     "sghmc": ("SGHMC", "fl.inference.sgmcmc.sghmc"),
+    "mclmc": ("MCLMC", "fl.inference.mcmc.mclmc"),
     "smc": ("SMC", "fl.inference.collapsed.smc"),
     "map": ("MAP", "fl.inference.optimise.map"),
     "ensemble": ("Ensemble", "fl.inference.optimise.ensemble"),

@@ -11,7 +11,7 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 
 import fl
 from fl.fitting import problem_of
-from fl.inference import HMC, MAP, NUTS, SGHMC, VI, ClassPrediction, Laplace
+from fl.inference import HMC, MAP, MCLMC, NUTS, SGHMC, VI, ClassPrediction, Laplace
 from fl.inference.collapsed.latent_variables import PRECISIONS, augmented
 from fl.inference.collapsed.moves import Target
 from fl.inference.collapsed.moves.polya_gamma import polya_gamma
@@ -50,6 +50,7 @@ def model_of(kind, likelihood, learn=(), **more):
         pytest.param("gp", "student-t", ("variance",), NUTS(draws=3000), marks=slow),
         pytest.param("bnn", "bernoulli", ("variance",), NUTS(draws=3000), marks=slow),
         pytest.param("gp", "categorical", (), SGHMC(cycle_steps=200, draws=500), marks=slow),
+        pytest.param("bnn", "student-t", ("noise", "tail"), MCLMC(cycle_steps=20), marks=slow),
     ],
     ids=str,
 )

@@ -13,6 +13,7 @@ from fl.fitting import problem_of
 from fl.inference import (
     HMC,
     MAP,
+    MCLMC,
     NUTS,
     SGHMC,
     SGLD,
@@ -202,6 +203,7 @@ METHODS = [
     MAP(starts=1, steps=300),
     Ensemble(members=2, steps=300),
     Adam(steps=1000, validation=0),
+    MCLMC(cycle_steps=20, **CHAINS),
 ]
 LIKELIHOODS = {**TARGETS, "gaussian": np.column_stack([CLEAN, np.where(X > 1, np.nan, CLEAN)])}
 

@@ -1,11 +1,11 @@
-"""`nuts`, `sgld` and `sghmc` against closed forms and a reference posterior."""
+"""`nuts`, `sgld`, `sghmc` and `mclmc` against closed forms and a reference posterior."""
 
 import jax
 import numpy as np
 import pytest
 from blackjax.diagnostics import effective_sample_size
 
-from fl.errors import NumericalError
+from fl.errors import InputError, NumericalError
 from fl.inference import fit
 from fl.inference.sgmcmc.step_rule import HEAT
 
@@ -15,6 +15,7 @@ OPTIONS = {
     "nuts": {},
     "sgld": {"batch_size": 15, "cycle_steps": 150},
     "sghmc": {"batch_size": 15, "cycle_steps": 150},
+    "mclmc": {"cycle_steps": 10},
 }
 DRAWS = 600
 
@@ -56,7 +57,34 @@ def test_chunks_and_extension_change_no_draw(build, in_chunks, assert_same, name
     assert_same(in_chunks(long), in_chunks(long, in_chunks(short, single=True)))
 
 
-@pytest.mark.parametrize("name", ["sgld", "sghmc"])
+@pytest.mark.slow
+def test_sghmc_is_not_heated_by_minibatches_whose_noise_far_exceeds_its_own(build):
+    data = DATA | {"n_train": 1000, "dim": 4}
+    posterior = fit(build(MODEL, data, method="sghmc", draws=300, batch_size=32, cycle_steps=100))
+    assert_standard_normal(whitened_readouts(posterior), HEAT)
+    # Each row's gradient has the variance of its curvature. Friction α alone would leave this much heat.
+    step, friction, curvature = (
+        posterior.metrics[f"mcmc/{n}"] for n in ("step_size", "friction", "curvature")
+    )
+    assert step * curvature * 1000 / 32 / (2 * friction) > 5
+
+
+@pytest.mark.parametrize("name", ["sgld", "sghmc", "mclmc"])
+def test_warm_up_begins_with_a_fit(build, name):
+    """Its first quarter ends near the mode, however far that is in the posterior's sds."""
+    method = build(
+        MODEL | {"noise": 0.3}, DATA, method=name, **OPTIONS[name] | {"cycle_steps": 200, "warmup": 40}
+    )
+    records = method.advance(method.init(), 10)[1]
+    design = np.asarray(jax.jit(lambda p: p.model.design(p.x))(method.problem))
+    precision = np.eye(7) + design.T @ design / 0.3**2
+    mode = np.linalg.solve(precision, design.T @ np.asarray(method.problem.y) / 0.3**2)
+    errors = records["readout"][:, -1] - mode
+    nats = np.einsum("cit,ij,cjt->c", errors, precision, errors) / 2
+    assert nats.max() < 1, "a posterior draw lies about 7 nats below the mode"
+
+
+@pytest.mark.parametrize("name", ["sgld", "sghmc", "mclmc"])
 @pytest.mark.parametrize("noise", [1e-4, 30.0])
 def test_derived_steps_are_stable_at_any_noise(build, in_chunks, name, noise):
     method = build(MODEL | {"noise": noise}, DATA, method=name, draws=20, **OPTIONS[name])
@@ -66,9 +94,31 @@ def test_derived_steps_are_stable_at_any_noise(build, in_chunks, name, noise):
 @pytest.mark.parametrize("name", ["sgld", "sghmc"])
 def test_a_given_step_is_used_and_blamed(build, in_chunks, name):
     options = OPTIONS[name] | {"method": name, "warmup": 2, "draws": 2}
-    assert (in_chunks(build(MODEL, DATA, learning_rate=1e-4, **options)).records["step_size"] == 1e-4).all()
+    progress = in_chunks(build(MODEL, DATA, learning_rate=1e-4, **options))
+    assert (progress.records["step_size"] == 1e-4).all() and (progress.state.scales == 1).all()
+    assert in_chunks(build(MODEL, DATA, **options)).state.scales.min() < 1
     with pytest.raises(NumericalError, match="learning_rate` is too large"):
         fit(build(MODEL, DATA, learning_rate=1.0, **options))
+
+
+@pytest.mark.parametrize("target", [1e-6, 1e-3])
+def test_mclmc_meets_its_energy_variance_and_says_that_it_is_approximate(build, target):
+    posterior = fit(build(MODEL, DATA, method="mclmc", energy_variance=target, cycle_steps=30, draws=DRAWS))
+    assert 0.5 < posterior.metrics["mcmc/energy_variance"] / target < 2
+    (warning,) = posterior.warnings
+    assert posterior.converged and "approximate" in warning and "R-hat does not show" in warning
+
+
+def test_mclmc_warns_of_steps_that_warm_up_did_not_shorten_enough(build):
+    posterior = fit(
+        build(MODEL | {"noise": 0.01}, DATA, method="mclmc", warmup=0, draws=20, energy_variance=1e-20)
+    )
+    assert not posterior.converged and any("energy's variance" in each for each in posterior.warnings)
+
+
+def test_mclmc_refuses_a_single_weight(build):
+    with pytest.raises(InputError, match="at least two weights"):
+        build({"kind": "rff", "width": 1, "output_bias": False}, {"n_train": 5}, method="mclmc")
 
 
 def test_nuts_warns_of_saturated_trees_and_points_to_hmc(build):

@@ -1,35 +1,42 @@
 """Cyclical stochastic-gradient MCMC: the step falls from its peak to zero, and there a draw is kept.
 
-The first half of warm-up runs hot, to reach the posterior from a prior draw. The second half measures the
-curvature and gradient noise that fix the peak step for all the draws.
+Warm-up has the stages of `fl.inference.mcmc.warm_start`. Its second half measures the curvature and gradient
+noise that fix the peak step for all the draws. The dynamics act on the weights divided by their scales.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, NamedTuple
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, PRNGKeyArray
-from pydantic import Field
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from fl.errors import NumericalError
 from fl.gaussian import Scalar
 from fl.inference.chains import advance_chains, init_chains
+from fl.inference.mcmc.warm_start import (
+    Batch,
+    CycleSteps,
+    Flat,
+    Stages,
+    climb,
+    first_moments,
+    log_terms,
+    preconditioner,
+)
 from fl.inference.mcmc.weight_sampler import WeightSampler, starting_weights, weight_records, wrapped
 from fl.inference.method import Problem, Progress, Records
-from fl.inference.sgmcmc.step_rule import HEAT, Flat, Landscape, cosine_decay, survey
-from fl.inference.weight_space import Weights, log_joint_estimate, minibatch, takes_minibatches
+from fl.inference.sgmcmc.step_rule import Landscape, cosine_decay, survey
+from fl.inference.weight_space import Weights, minibatch, takes_minibatches
 from fl.models import Offer
 from fl.options import Count, Natural, Positive
 
-CycleSteps = Annotated[int, Field(ge=2, lt=2**31)]
-
-FIRST_HEAT_PER_NAT = 3e-4
-"""Of misfit. Much hotter, and the misfit that the heat causes would pass for noise in the data."""
 CAUTION = 4.0
 """A warm-up cycle that diverges multiplies the assumed curvature and noise by this."""
 
@@ -51,10 +58,22 @@ class State(NamedTuple):
     weights: Weights
     landscape: Landscape
     caution: Scalar
+    scales: Flat
+    momentum: Flat
+    moments: optax.ScaleByAdamState
 
 
-Slope = Callable[[Flat], tuple[Scalar, Flat]]
-"""One minibatch's log density and gradient."""
+class Estimate(NamedTuple):
+    """The log density as one minibatch sees it."""
+
+    terms: Callable[[Flat], tuple[Scalar, Float[Array, " rows"]]]
+    """The log prior, and each row's log-likelihood."""
+    factor: float
+    """The number of rows that each stands for."""
+
+    def __call__(self, position: Flat) -> Scalar:
+        prior, rows = self.terms(position)
+        return prior + self.factor * rows.sum()
 
 
 @dataclass(frozen=True)
@@ -64,61 +83,102 @@ class Cycle(ABC):
     batch_size: int
 
     @abstractmethod
-    def pace(self, landscape: Landscape, settings: Settings, heat: Scalar) -> Pace: ...
+    def pace(self, landscape: Landscape, settings: Settings) -> Pace: ...
 
     @abstractmethod
     def move(
-        self, key: PRNGKeyArray, position: Flat, momentum: Flat, slope: Slope, pace: Pace
+        self, key: PRNGKeyArray, position: Flat, momentum: Flat, estimate: Estimate, pace: Pace
     ) -> tuple[Flat, Flat, Scalar]:
         """The next position and momentum, and the log density met on the way."""
+
+    def batch(self, problem: Problem, key: PRNGKeyArray) -> Batch:
+        return minibatch(problem, key, self.batch_size)
 
     def __call__(
         self, shared: tuple[Problem, Settings], state: State, key: PRNGKeyArray, number: Array
     ) -> tuple[State, dict[str, Array]]:
         problem, settings = shared
-        start, unravel = ravel_pytree(state.weights)
-        survey_key, cycle_key = jax.random.split(key)
+        stages = Stages.of(settings.warmup)
 
-        def log_density(position: Flat, key: PRNGKeyArray) -> Scalar:
-            return log_joint_estimate(problem, unravel(position), minibatch(problem, key, self.batch_size))
+        def optimise() -> tuple[State, Array]:
+            span = number, stages.optimised, settings.steps
+            weights, moments = climb(problem, self.batch_size, state.weights, state.moments, key, *span)
+            return state._replace(weights=weights, moments=moments), jnp.ones((), bool)
 
-        def surveyed() -> Landscape:
-            found = survey(jax.grad(log_density), start, survey_key)
-            return _pooled(state.landscape, found, number - settings.warmup // 2)
+        def sample() -> tuple[State, Array]:
+            tune_key, cycle_key = jax.random.split(key)
+            tune = partial(self._tuned, problem, settings, state, tune_key, number)
+            tuned = jax.lax.cond(number <= stages.tuned, tune, lambda: state)
+            return self._cycle(problem, settings, tuned, cycle_key)
 
-        landscape = jax.lax.cond(number <= settings.warmup, surveyed, lambda: state.landscape)
-        # Accidents on the way to the posterior say nothing of the posterior itself.
-        caution = jnp.where(number == settings.warmup // 2, 1, state.caution)
-        assumed = Landscape(caution * landscape.curvature, caution * landscape.noise)
-        first = log_density(start, survey_key)
-        misfit = abs(first) + problem.y.size
-        pace = self.pace(assumed, settings, _heat(number, settings.warmup, misfit))
-        end, lowest = self._run(cycle_key, log_density, start, pace, settings.steps)
-        # Learned noise can absorb an instability before it overflows, so a deep fall counts too.
-        stable = jnp.isfinite(end).all() & (lowest > first - 1000 - 10 * misfit)
-        weights = wrapped(problem, unravel(jnp.where(stable, end, start)))
-        caution *= jnp.where(stable | (number >= settings.warmup), 1, CAUTION)
-        tuning = {name: value for name, value in pace._asdict().items() if value is not None}
-        record = {"divergent": ~stable, "curvature": landscape.curvature, **tuning}
-        return State(weights, landscape, caution), weight_records(weights) | record
+        optimising = number < stages.optimised
+        state, stable = jax.lax.cond(optimising, optimise, sample)
+        tuning = {"curvature": state.landscape.curvature, **self._pace(state, settings)._asdict()}
+        record = {name: jnp.where(optimising, jnp.nan, v) for name, v in tuning.items() if v is not None}
+        caution = state.caution * jnp.where(stable | (number >= stages.tuned), 1, CAUTION)
+        state = state._replace(weights=wrapped(problem, state.weights), caution=caution)
+        return state, weight_records(state.weights) | record | {"divergent": ~stable}
 
-    def _run(
-        self, key: PRNGKeyArray, log_density: Callable, start: Flat, pace: Pace, steps: Array
-    ) -> tuple[Flat, Scalar]:
-        """The last position, and the lowest log density on the way."""
+    def _pace(self, state: State, settings: Settings) -> Pace:
+        return self.pace(Landscape(*(state.caution * value for value in state.landscape)), settings)
+
+    def _estimate(self, problem: Problem, state: State, key: PRNGKeyArray) -> Estimate:
+        batch, unravel = self.batch(problem, key), ravel_pytree(state.weights)[1]
+        factor = len(problem.x) / max(len(batch[0]), 1)
+        return Estimate(lambda position: log_terms(problem, unravel(state.scales * position), batch), factor)
+
+    def _tuned(
+        self, problem: Problem, settings: Settings, state: State, key: PRNGKeyArray, number: Array
+    ) -> State:
+        scale_key, survey_key, momentum_key = jax.random.split(key, 3)
+        earlier = number - Stages.of(settings.warmup).preconditioned
+        # The user's step is one in the weights themselves.
+        scales = jax.lax.cond(
+            (earlier <= 0) & (settings.step_size == 0),
+            lambda: preconditioner(problem, state.weights, partial(self.batch, problem), scale_key),
+            lambda: state.scales,
+        )
+        state = state._replace(scales=scales)
+
+        def gradient(position: Flat, key: PRNGKeyArray) -> Flat:
+            return jax.grad(self._estimate(problem, state, key))(position)
+
+        found = survey(gradient, ravel_pytree(state.weights)[0] / scales, survey_key)
+        return state._replace(
+            landscape=_pooled(state.landscape, found, earlier),
+            # Accidents on the way to the posterior say nothing of the posterior itself.
+            caution=jnp.where(earlier == 0, 1, state.caution),
+            # New momenta bring the chain to its temperature sooner than friction would.
+            momentum=jax.random.normal(momentum_key, scales.shape),
+        )
+
+    def _cycle(
+        self, problem: Problem, settings: Settings, state: State, key: PRNGKeyArray
+    ) -> tuple[State, Array]:
+        """The state after a cycle, and whether that was stable. If not, it is undone."""
+        (start, unravel), pace = ravel_pytree(state.weights), self._pace(state, settings)
         momentum_key, key = jax.random.split(key)
 
         def body(step: Array, carry: tuple) -> tuple:
-            position, momentum, lowest = carry
+            position, momentum, first, lowest = carry
             batch_key, noise_key = jax.random.split(jax.random.fold_in(key, step))
-            slope = jax.value_and_grad(lambda at: log_density(at, batch_key))
-            now = pace._replace(step_size=pace.step_size * cosine_decay(step, steps))
-            position, momentum, value = self.move(noise_key, position, momentum, slope, now)
-            return position, momentum, jnp.minimum(lowest, value)
+            estimate = self._estimate(problem, state, batch_key)
+            now = pace._replace(step_size=pace.step_size * cosine_decay(step, settings.steps))
+            position, momentum, value = self.move(noise_key, position, momentum, estimate, now)
+            return position, momentum, jnp.where(step == 0, value, first), jnp.minimum(lowest, value)
 
-        carry = start, jax.random.normal(momentum_key, start.shape), jnp.full((), jnp.inf)
-        end, _, lowest = jax.lax.fori_loop(jnp.zeros_like(steps), steps, body, carry)
-        return end, lowest
+        carry = start / state.scales, state.momentum, jnp.zeros(()), jnp.full((), jnp.inf)
+        end, momentum, first, lowest = jax.lax.fori_loop(
+            jnp.zeros_like(settings.steps), settings.steps, body, carry
+        )
+        # Learned noise can absorb an instability before it overflows, so a deep fall counts too.
+        stable = jnp.isfinite(end + momentum).all() & (
+            lowest > first - 1000 - 10 * (abs(first) + problem.y.size)
+        )
+        return state._replace(
+            weights=unravel(jnp.where(stable, state.scales * end, start)),
+            momentum=jnp.where(stable, momentum, jax.random.normal(momentum_key, start.shape)),
+        ), stable
 
 
 def _pooled(known: Landscape, found: Landscape, earlier: Array) -> Landscape:
@@ -128,14 +188,10 @@ def _pooled(known: Landscape, found: Landscape, earlier: Array) -> Landscape:
     return Landscape(curvature, (1 - share) * known.noise + share * found.noise)
 
 
-def _heat(number: Array, warmup: Array, misfit: Scalar) -> Scalar:
-    """The heat allowed in a cycle. It falls geometrically over the first half of warm-up."""
-    hot = jnp.maximum(warmup // 2 - number, 0) / jnp.maximum(warmup // 2, 1)
-    return HEAT * jnp.maximum(FIRST_HEAT_PER_NAT * misfit / HEAT, 1) ** hot.astype(float)
-
-
 def _init(problem: Problem, key: PRNGKeyArray) -> State:
-    return State(starting_weights(problem, key), Landscape(jnp.zeros(()), jnp.zeros(())), jnp.ones(()))
+    weights = starting_weights(problem, key)
+    ones, landscape = jnp.ones_like(ravel_pytree(weights)[0]), Landscape(jnp.zeros(()), jnp.zeros(()))
+    return State(weights, landscape, jnp.ones(()), ones, 0 * ones, first_moments(weights))
 
 
 class CyclicalSampler(WeightSampler):
@@ -148,6 +204,7 @@ class CyclicalSampler(WeightSampler):
 
     needs = frozenset({Offer.DIFFERENTIABLE, Offer.READOUT, Offer.BAYESIAN})
     advice = "raise `method.cycle_steps` or `method.batch_size`, or use `method=HMC()`"
+    added_state = ("scales", "momentum", "moments")
     cycle: ClassVar[type[Cycle]]
 
     def derived(self) -> dict[str, Any]:
@@ -168,7 +225,8 @@ class CyclicalSampler(WeightSampler):
 
     def _check(self, records: Records, start: int) -> None:
         """Stop at once where no later cycle can mend a divergence."""
-        if not np.isfinite(records["curvature"]).all():
+        curvatures = records["curvature"][:, max(Stages.of(self.warmup).optimised - start, 0) :]
+        if not np.isfinite(curvatures).all():
             raise NumericalError(
                 f"the gradients of {self.name} overflow at its starting point; "
                 "raise `model.noise`, or narrow the priors of what is learned"
@@ -177,5 +235,5 @@ class CyclicalSampler(WeightSampler):
         if self.learning_rate and early.any():
             raise NumericalError(
                 f"{self.name} diverged, because `method.learning_rate` is too large for a "
-                f"curvature of {records['curvature'].max():.2g}; lower it, or leave it out to have it derived"
+                f"curvature of {curvatures.max():.2g}; lower it, or leave it out to have it derived"
             )

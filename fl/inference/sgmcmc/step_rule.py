@@ -11,11 +11,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from fl.gaussian import Scalar
-
-Flat = Float[Array, " weights"]
+from fl.inference.mcmc.warm_start import Flat
 
 PROBES = 16
 HEAT = 0.05
@@ -51,9 +50,9 @@ def cosine_decay(step: Array, steps: Array) -> Scalar:
 
 
 def peak_mobility(
-    largest: Scalar, relaxation: Callable[[Array], Array], noise: Scalar, steps: Array, heat: Scalar
+    largest: Scalar, relaxation: Callable[[Array], Array], noise: Scalar, steps: Array
 ) -> Scalar:
-    """The largest peak h, up to `largest`, that leaves no more than `heat` at the end of a cycle.
+    """The largest peak h, up to `largest`, that leaves no more than `HEAT` at the end of a cycle.
 
     With a peak relaxation rate k per step and L steps, the heat that remains is the average of hV/2 over the
     last relaxation time: Γ(5/3)·(3π/2kL)^⅔ of its peak if kL is large, and ¾ of it if kL is small.
@@ -61,4 +60,4 @@ def peak_mobility(
     h = largest * np.geomspace(1, 1e-18, 400)
     peak = h * noise / 2
     remaining = peak * jnp.minimum(0.75, 2.54 * (relaxation(h) * steps) ** (-2 / 3))
-    return jnp.where((remaining <= heat) & (peak <= PEAK_HEAT_RATIO * heat), h, h[-1]).max()
+    return jnp.where((remaining <= HEAT) & (peak <= PEAK_HEAT_RATIO * HEAT), h, h[-1]).max()
