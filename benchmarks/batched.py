@@ -16,7 +16,8 @@ from fl.inference.loop import absorbed
 from fl.likelihoods import Gaussian
 from fl.models import BNN, GP, ModelSpec
 
-STEPS = 3
+STEPS, STAGED_WARMUP = 3, 4
+"""A warm-up in stages, which begins with Adam, is taken whole before the steps."""
 TOLERANCE = 1e-5
 """So few steps amplify rounding to far less than this, and a wrong step errs by far more."""
 WITHOUT_CHAINS = ("exact", "kernel-search")
@@ -41,6 +42,7 @@ class Case(NamedTuple):
     def bound(self) -> Method:
         cls = method_class(self.method)
         options = {name: value for name, value in SMALL.items() if name in cls.option_names()}
+        options |= {"warmup": STAGED_WARMUP} if "cycle_steps" in options else {}
         problem = problem_of(self.model, X, self.y, errors=self.errors)
         problem = problem._replace(probes=jax.device_put(X[::4, None]))
         return ready(bound(cls(**options | dict(self.options)), problem, jax.random.key(0)))
@@ -80,8 +82,9 @@ def one_by_one() -> Iterator[None]:
 
 def advanced(method: Method, progress: Progress, pace: int) -> list[np.ndarray]:
     """The arrays of the state and the records after `STEPS` steps, taken so many at a time."""
-    while progress.step < min(STEPS, (plan := method.plan(progress)).total):
-        count = min(pace, min(plan.stop, STEPS) - progress.step)
+    end = STEPS + STAGED_WARMUP * ("cycle_steps" in method.option_names())
+    while progress.step < min(end, (plan := method.plan(progress)).total):
+        count = min(pace, min(plan.stop, end) - progress.step)
         progress = absorbed(method, progress, *method.advance(progress, count), count)
     return [np.asarray(leaf, float) for leaf in jax.tree.leaves((progress.state, progress.records))]
 
