@@ -8,16 +8,19 @@ from collections.abc import Iterator
 
 from distributed.system import memory_limit
 
-from fl.backend import cores, on_cpu
+from fl.backend import batched, cores, on_cpu
 from fl.errors import InputError
 from fl.runs.signals import Signals
 from fl.runs.store import Folder, Store
+from fl.runs.tracker import FAILURE
 from fl.studies.analysis.results import Record
 from fl.studies.execution.cells import Place, changed_file, reaching, record_failure, run_cell
-from fl.studies.execution.cluster import Queue, Scheduler, connected, dispatch, interruptible
+from fl.studies.execution.cluster import Scheduler, connected, dispatch, interruptible
 from fl.studies.execution.listing import adopt, telling_axes
-from fl.studies.execution.lookup import all_runs, record_of, runs_of
+from fl.studies.execution.lookup import all_runs, current_run
 from fl.studies.execution.progress import Progress
+from fl.studies.execution.queue import Queue
+from fl.studies.execution.sqlite import index_hashes
 from fl.studies.execution.tasks import Task, seconds_left, tasks_of
 from fl.studies.execution.workers import OutOfReach
 from fl.studies.planning.files import Source
@@ -76,6 +79,11 @@ def _outcomes(
     here = [task for task in tasks if task.refusal or not (workers or scheduler)]
     queue = Queue(here)
     while queue.shapes:
+        if batched() and (batch := queue.take_batch("")):
+            from fl.studies.execution.batches import sample_together  # It imports the samplers.
+
+            sample_together(batch, place)
+            queue.return_batch("", batch)
         task = queue.take("")
         yield task, run_cell(task, place)
     if len(here) < len(tasks):
@@ -95,9 +103,10 @@ def _settle(study: Study, task: Task, place: Place, failure: str | None) -> None
     cause = (
         failure or changed_file(task) or "its worker has another version of fl, or logged to another store"
     )
-    if record_of(*runs_of(store, [task])).failure != cause:
-        record_failure(task, place, cause)
-    study.records[task.key] = Record("failed", record_of(*runs_of(store, [task])).run_id, failure=cause)
+    run = current_run(store, task)
+    is_recorded = run and (run.info.status, run.data.tags.get(FAILURE)) == ("FAILED", cause)
+    run_id = run.info.run_id if run and is_recorded else record_failure(task, place, cause)
+    study.records[task.key] = Record("failed", run_id, failure=cause)
 
 
 @interruptible()
@@ -114,6 +123,7 @@ def run_cells(
     """Run the cells that are `waiting`, and list the new runs under `parent`."""
     store, name, tasks = study.store, study.plan.name, waiting(study, refresh)
     store.experiment()
+    index_hashes(store)
     axes = telling_axes([point.labels for point in study.plan.design.points])
     place = Place(name, str(store.root), store.server, figures, parent, axes, socket.gethostname())
     # Behind a tracking server, a cluster's workers keep their files where they were started.

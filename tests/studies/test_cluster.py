@@ -19,7 +19,8 @@ import fl
 from fl.cli import main
 from fl.runs.store import Store
 from fl.studies.execution import cluster
-from fl.studies.execution.cluster import Queue, connected
+from fl.studies.execution.cluster import connected
+from fl.studies.execution.queue import Queue
 from fl.studies.execution.tasks import Task
 from fl.studies.reporting import summary
 
@@ -183,7 +184,7 @@ def test_a_cell_that_kills_every_worker_fails_alone_even_with_one_worker(monkeyp
         return os._exit(1) if task == "deadly" else None
 
     class Named(str):
-        seconds, shape, key = 1, None, property(str)
+        seconds, shape, key, batches = 1, None, property(str), False
 
     monkeypatch.setattr(cluster, "_on_a_worker", deadly)
     with connected(None, 1) as client:

@@ -31,7 +31,7 @@ def ended(monkeypatch):
     monkeypatch.setattr(workers, "GRACE_SECONDS", 1)
 
     class Named(str):
-        seconds, shape, key = 1, None, property(str)
+        seconds, shape, key, batches = 1, None, property(str), False
 
     def run(client, cell, names):
         monkeypatch.setattr(cluster, "_on_a_worker", cell)

@@ -1,7 +1,7 @@
 """Sample the posteriors of many data sets at once, which is what fills an accelerator."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+import time
+from collections.abc import Hashable, Iterator, Sequence
 
 import jax
 import numpy as np
@@ -11,15 +11,55 @@ from fl.inference.chains import advance_together
 from fl.inference.collapsed.hmc import HMC
 from fl.inference.collapsed.iteration import step
 from fl.inference.guards import checked
-from fl.inference.loop import absorbed
+from fl.inference.loop import Chunk, absorbed
 from fl.inference.method import Method, Progress
 from fl.inference.posterior import Posterior
 
+CHUNK_SECONDS = 5.0
+"""Longer than a lone run's, since each chunk ends with some work on the host for every data set."""
+
 
 def _program(method: HMC, progress: Progress) -> Hashable:
-    """Equal for runs whose next steps can be one program."""
+    """Equal for runs that can take a step as one program."""
     leaves, structure = jax.tree.flatten(method.chains_of(progress))
-    return structure, tuple(map(np.shape, leaves)), progress.step, method.float32
+    return structure, tuple(map(np.shape, leaves)), method.float32
+
+
+def padded_size(count: int, most: int) -> int:
+    """The next power of 4, up to `most`. Each size is a program to compile, and runs end one by one."""
+    size = 1
+    while size < count:
+        size *= 4
+    return min(size, most)
+
+
+def chunks_together(samplers: Sequence[HMC], starts: Sequence[Progress]) -> Iterator[dict[int, Chunk]]:
+    """Advance the samplers to their ends. Each item is one batch's chunks, by the places of their samplers.
+
+    The runs that are furthest behind go first, and stop where they catch up with others, which join them.
+    """
+    runs, pace = dict(enumerate(starts)), 1
+    programs = {k: _program(samplers[k], run) for k, run in runs.items()}
+    sizes = dict[Hashable, int]()
+    while runs := {k: run for k, run in runs.items() if run.step < samplers[k].plan(run).total}:
+        first = min(runs, key=lambda k: runs[k].step)
+        alike, start = [k for k in runs if programs[k] == programs[first]], runs[first].step
+        stops = {k: samplers[k].plan(runs[k]).stop for k in alike if runs[k].step == start}
+        count = min(start + pace, *stops.values(), *(runs[k].step for k in alike if k not in stops)) - start
+        sizes[programs[first]] = max(sizes.get(programs[first], 0), len(alike))
+        problems = [samplers[k].chains_of(runs[k]) for k in stops]
+        problems += problems[-1:] * (padded_size(len(stops), sizes[programs[first]]) - len(stops))
+        began = time.perf_counter()
+        results = advance_together(step, problems, start, count, samplers[first].float32)
+        pace = max(1, min(8 * pace, int(CHUNK_SECONDS * count / (time.perf_counter() - began))))
+        chunks = {}
+        for (k, stop), (state, records) in zip(stops.items(), results, strict=False):
+            records, reviewed = samplers[k].monitored(records, start, count), start + count == stop
+            runs[k] = absorbed(samplers[k], runs[k], state, records, count)
+            chunks[k] = Chunk(runs[k], samplers[k].plan(runs[k]), count, records, reviewed)
+            if reviewed:
+                programs[k] = _program(samplers[k], runs[k])
+        yield chunks
 
 
 def fit_together(methods: Sequence[Method]) -> list[Posterior]:
@@ -30,17 +70,8 @@ def fit_together(methods: Sequence[Method]) -> list[Posterior]:
     samplers = [method for method in methods if isinstance(method, HMC)]
     if len(samplers) < len(methods):
         raise InputError("only `method=HMC()` can fit several data sets together")
-    runs = {sampler: sampler.init() for sampler in samplers}
-    while unfinished := [sampler for sampler, run in runs.items() if run.step < sampler.plan(run).total]:
-        groups = defaultdict(list)
-        for sampler in unfinished:
-            groups[_program(sampler, runs[sampler])].append(sampler)
-        for group in groups.values():
-            start = runs[group[0]].step
-            count = min(sampler.plan(runs[sampler]).stop for sampler in group) - start
-            problems = [sampler.chains_of(runs[sampler]) for sampler in group]
-            results = advance_together(step, problems, start, count, group[0].float32)
-            for sampler, (state, records) in zip(group, results, strict=True):
-                records = sampler.monitored(records, start, count)
-                runs[sampler] = absorbed(sampler, runs[sampler], state, records, count)
-    return [checked(sampler.finish(runs[sampler])) for sampler in samplers]
+    runs = [sampler.init() for sampler in samplers]
+    for chunks in chunks_together(samplers, runs):
+        for place, chunk in chunks.items():
+            runs[place] = chunk.progress
+    return [checked(sampler.finish(run)) for sampler, run in zip(samplers, runs, strict=True)]

@@ -22,7 +22,7 @@ from fl.runs.store import MlflowException, Run, Store  # Through fl.runs, which 
 from fl.runs.tracker import FAILURE, Tracker
 from fl.runs.training import run_in_sweep
 from fl.studies.execution.listing import cell_name, cell_tags, describe_cell
-from fl.studies.execution.lookup import UpToDate, is_fit, runs_of
+from fl.studies.execution.lookup import UpToDate, current_run, is_fit
 from fl.studies.execution.tasks import Task
 from fl.studies.execution.workers import OutOfReach
 from fl.studies.measures.kinds import measure
@@ -97,11 +97,6 @@ def changed_file(task: Task) -> str | None:
     return None
 
 
-def _run_of(store: Store, task: Task) -> Run | None:
-    (found,) = runs_of(store, [task])
-    return found.run if found else None
-
-
 def _plain_run(store: Store, task: Task, place: Place, run: Run | None) -> Tracker:
     """For a cell that is no fit, or a fit that could not begin."""
     if run is not None:
@@ -113,15 +108,17 @@ def _plain_run(store: Store, task: Task, place: Place, run: Run | None) -> Track
     return tracker
 
 
-def record_failure(task: Task, place: Place, cause: str) -> None:
+def record_failure(task: Task, place: Place, cause: str) -> str:
+    """Returns the id of the cell's run."""
     store = place.store(task)
-    tracker = _plain_run(store, task, place, _run_of(store, task))
+    tracker = _plain_run(store, task, place, current_run(store, task))
     if tracker.run.info.status != "FINISHED":
         with contextlib.suppress(InputError), tracker.exclusive():  # Another process may be running it.
             tracker.log(tags={FAILURE: cause})
             if not is_fit(tracker.run):
                 describe_cell(task, tracker, cause)
             store.client.set_terminated(tracker.run_id, "FAILED")
+    return tracker.run_id
 
 
 def _compute(store: Store, task: Task, place: Place, run: Run | None) -> None:
@@ -142,16 +139,26 @@ def _compute(store: Store, task: Task, place: Place, run: Run | None) -> None:
         tracker.log(metrics=metrics, tags={"converged": str(converged).lower()})
 
 
-def run_cell(task: Task, place: Place) -> str | None:
-    """Finish the cell, from wherever it has got to. Returns why it failed, if it did."""
-    store = place.store(task)
+def make_room_for(task: Task) -> None:
+    """Before a cell is compiled."""
     cache_compilation()
     if task.shape not in _shapes and len(_shapes) >= MOST_SHAPES:
         _shapes.clear()
         jax.clear_caches()
     _shapes.add(task.shape)
-    with FileLock(store.runs / "locks" / task.key), reaching(store):
-        run = _run_of(store, task)
+
+
+def cell_lock(store: Store, task: Task) -> FileLock:
+    """It keeps two processes of one machine from starting a run each for one cell."""
+    return FileLock(store.runs / "locks" / task.key)
+
+
+def run_cell(task: Task, place: Place) -> str | None:
+    """Finish the cell, from wherever it has got to. Returns why it failed, if it did."""
+    store = place.store(task)
+    make_room_for(task)
+    with cell_lock(store, task), reaching(store):
+        run = current_run(store, task)
         try:
             if run is None or run.info.status != "FINISHED":
                 _compute(store, task, place, run)

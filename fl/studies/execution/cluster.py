@@ -1,4 +1,4 @@
-"""Cells on Dask workers. A worker is given cells of one shape while any are left, so it compiles little."""
+"""Cells on Dask workers."""
 
 import contextlib
 import logging
@@ -6,16 +6,18 @@ import os
 import signal
 import threading
 import time
-from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any
 
+import dask
 import psutil
 from distributed import Client, Future, KilledWorker, LocalCluster, Lock, Worker, WorkerPlugin, wait
 from distributed.deploy import Cluster
 
 from fl.errors import InputError
+from fl.studies.execution.queue import Queue
 from fl.studies.execution.workers import OutOfReach, Workers
 
 if TYPE_CHECKING:
@@ -25,6 +27,13 @@ if TYPE_CHECKING:
 HOST = "127.0.0.1"
 CONNECT_SECONDS, POLL_SECONDS = 10, 1
 MOST_DEATHS = 3
+UNWATCHED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+}
+"""Dask samples each process 100 times a second for its dashboard, which a local cluster does not have."""
 Scheduler = str | Cluster | None
 
 
@@ -57,6 +66,7 @@ def interruptible() -> Iterator[None]:
 def connected(scheduler: Scheduler, workers: int) -> Iterator[Client]:
     """To that scheduler, or else to a new cluster that listens on loopback alone."""
     with contextlib.ExitStack() as stack:
+        stack.enter_context(dask.config.set({} if scheduler else UNWATCHED))
         address: Any = scheduler or stack.enter_context(
             LocalCluster(
                 n_workers=workers,
@@ -79,35 +89,39 @@ def connected(scheduler: Scheduler, workers: int) -> Iterator[Client]:
         yield client
 
 
+@contextlib.contextmanager
+def _claimed(task: "Task", blocking: bool = True) -> Iterator[bool]:
+    """A cell goes on when its driver is killed, and the next driver may send it to another worker."""
+    lock = Lock(f"fl-{task.key}")
+    with contextlib.ExitStack() as stack:
+        # Dask would keep a timer running for every lock that the worker has ever had.
+        if timer := getattr(lock, "refresh_callback", None):
+            stack.callback(lock.loop.add_callback, timer.stop)
+        if is_ours := lock.acquire(blocking):
+            stack.callback(lock.release)
+        yield is_ours
+
+
 def _on_a_worker(task: "Task", place: "Place") -> str | None:
     from fl.studies.execution.cells import run_cell
 
-    # A cell goes on when its driver is killed, and the next driver may send it to another worker.
-    with Lock(f"fl-{task.key}"):
+    with _claimed(task):
         return run_cell(task, place)
 
 
-class Queue:
-    """Waiting tasks, by shape. The dearest shapes go first, so that they do not hold up the end."""
+def _batch_on_a_worker(tasks: list["Task"], place: "Place") -> bool:
+    """Only the worker knows whether it has an accelerator."""
+    from fl.backend import batched
+    from fl.studies.execution.batches import sample_together
 
-    def __init__(self, tasks: Sequence["Task"]) -> None:
-        self.shapes: dict[Hashable, deque[Task]] = defaultdict(deque)
-        for task in sorted(tasks, key=lambda task: -task.seconds):
-            self.shapes[task.shape].append(task)
-        self.last: dict[str, Hashable] = {}
-
-    def take(self, worker: str) -> "Task":
-        if worker not in self.last or self.last[worker] not in self.shapes:
-            busy = Counter(self.last.values())
-            self.last[worker] = min(self.shapes, key=lambda shape: busy[shape] / len(self.shapes[shape]))
-        task = self.shapes[shape := self.last[worker]].popleft()
-        if not self.shapes[shape]:
-            del self.shapes[shape]
-        return task
+    if is_batched := batched():
+        with contextlib.ExitStack() as stack:
+            sample_together([task for task in tasks if stack.enter_context(_claimed(task, False))], place)
+    return is_batched
 
 
-def _failure(future: Future) -> str | None:
-    """Of a future that has ended. A `TimeoutError` means that its worker has not handed the answer over."""
+def _answer(future: Future) -> Any:
+    """An ended future's result, or why it failed. A `TimeoutError` means that its worker is slow to tell."""
     if future.status != "error":
         return future.result(timeout=CONNECT_SECONDS)
     error = future.exception(timeout=CONNECT_SECONDS)
@@ -123,20 +137,24 @@ def _is_lost(future: Future) -> bool:
 def dispatch(client: Client, tasks: Sequence["Task"], place: "Place") -> Iterator[tuple["Task", str | None]]:
     """Each task as it ends, with why it failed if it did. Workers may come, pause and go meanwhile.
 
-    A task is tied to its worker, so it is taken back here if that one dies or will not start it.
+    A task is tied to its worker, so it is taken back here if that one dies or will not start it. A future
+    of several tasks is a batch, which ends none of them.
     """
-    queue, running, deaths = Queue(tasks), dict[Future, tuple[str, "Task"]](), Counter[str]()
+    queue, running, deaths = Queue(tasks), dict[Future, tuple[str, list["Task"]]](), Counter[str]()
     workers = Workers(client)
     while queue.shapes or running:
         workers.look()
-        for future, (worker, task) in list(running.items()):
+        for future, (worker, sent) in list(running.items()):
             died = worker not in workers.present or _is_lost(future)
             if died or (workers.is_stalled(worker) and not future.done()):
                 running.pop(future)
                 future.cancel()
-                deaths[task.key] += died
-                if deaths[task.key] < MOST_DEATHS:
-                    queue.shapes[task.shape].appendleft(task)
+                task = sent[0]
+                deaths[task.key] += died and len(sent) == 1
+                if len(sent) > 1:
+                    queue.return_batch(worker, sent)
+                elif deaths[task.key] < MOST_DEATHS:
+                    queue.put_back(task)
                 else:
                     yield task, "each worker that tried it died, perhaps by running out of memory or time"
         load = Counter(worker for worker, _ in running.values())
@@ -144,24 +162,28 @@ def dispatch(client: Client, tasks: Sequence["Task"], place: "Place") -> Iterato
             workers.restart_paused(but=load)
         for worker in (workers.threads() - load).elements():
             if queue.shapes:
-                task = queue.take(worker)
-                running[client.submit(_on_a_worker, task, place, workers=[worker], pure=False)] = worker, task
+                sent = queue.take_batch(worker, len(workers.present)) or [queue.take(worker)]
+                call = (_batch_on_a_worker, sent) if len(sent) > 1 else (_on_a_worker, *sent)
+                running[client.submit(*call, place, workers=[worker], pure=False)] = worker, sent
         if running:
             workers.note_busy()
-            for future, failure in _ended(client, list(running)).items():
-                worker, task = running.pop(future)
-                workers.proven.add(worker)
-                yield task, failure
+            for future, answer in _ended(client, list(running)).items():
+                worker, sent = running.pop(future)
+                if len(sent) > 1:
+                    queue.return_batch(worker, sent, was_tried=bool(answer))
+                else:
+                    workers.proven.add(worker)
+                    yield sent[0], answer
         elif queue.shapes:
             workers.note_idle()
             time.sleep(POLL_SECONDS)
 
 
-def _ended(client: Client, futures: list[Future]) -> dict[Future, str | None]:
-    """Those that end within a short wait, with their failures."""
+def _ended(client: Client, futures: list[Future]) -> dict[Future, Any]:
+    """Those that end within a short wait, with their answers."""
     ended = {}
     with client.as_current(), contextlib.suppress(TimeoutError, CancelledError):
         for future in wait(futures, timeout=POLL_SECONDS, return_when="FIRST_COMPLETED").done:
             if not _is_lost(future):
-                ended[future] = _failure(future)
+                ended[future] = _answer(future)
     return ended

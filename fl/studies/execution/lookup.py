@@ -4,12 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
-from fl.runs.request import HASH, Request
+from fl.runs.request import Request
 from fl.runs.store import KIND, Run, Store
 from fl.runs.tracker import FAILURE
 from fl.runs.watcher import TRACE
 from fl.studies.analysis.results import Record
 from fl.studies.execution.changes import why_outdated
+from fl.studies.execution.sqlite import outlines
 from fl.studies.execution.tasks import Task
 
 
@@ -36,8 +37,8 @@ def is_fit(run: Run) -> bool:
 
 
 def all_runs(store: Store, tasks: Sequence[Task]) -> Iterator[list[Run]]:
-    """For each task, the runs of its config on the present contents of its data files."""
-    found = store.tagged(HASH, [key for task in tasks for key in (*task.aliases, task.key)])
+    """For each task, the `outlines` of its config's runs on the present contents of its data files."""
+    found = outlines(store, [key for task in tasks for key in (*task.aliases, task.key)])
     for task in tasks:
         runs = chain.from_iterable(islice(found, 1 + len(task.aliases)))
         yield [run for run in runs if not (task.files and is_fit(run)) or Request.of(run).files == task.files]
@@ -52,6 +53,14 @@ def runs_of(store: Store, tasks: Sequence[Task]) -> Iterator[Found | None]:
     for task, runs in zip(tasks, all_runs(store, tasks), strict=True):
         found = (Found(run, why_outdated(run.data.tags, task.changes)) for run in runs)
         yield max(found, key=_furthest, default=None)
+
+
+def current_run(store: Store, task: Task) -> Run | None:
+    """Of the task's runs that are not outdated, the one that has got furthest, whole."""
+    (runs,) = all_runs(store, [task])
+    current = (Found(run, None) for run in runs if not why_outdated(run.data.tags, task.changes))
+    found = max(current, key=_furthest, default=None)
+    return store.client.get_run(found.run.info.run_id) if found else None
 
 
 def record_of(found: Found | None) -> Record:

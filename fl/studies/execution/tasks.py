@@ -56,6 +56,11 @@ class Task(NamedTuple):
     """The changes to fl that have altered its results, each with its version."""
 
     @property
+    def batches(self) -> bool:
+        """Whether an accelerator can sample it together with others of its shape."""
+        return self.options.kind == "fit" and self.config.inference.method == "hmc" and not self.refusal
+
+    @property
     def place(self) -> str:
         return described(self.labels | {"seed": self.config.seed})
 
