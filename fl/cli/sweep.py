@@ -85,11 +85,11 @@ def main(args: list[str]) -> None:
     # This process loads JAX too, and must leave a GPU's memory to its worker.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     with contextlib.redirect_stdout(sys.stderr):
-        from fl.studies.sweep import carry_out, check_workers, most_workers, opened, outdated_notice
+        from fl.studies.sweep import carry_out, check_workers, opened, outdated_notice, usual_workers
 
         check_workers(options.workers, options.scheduler)
-        workers = most_workers() if options.workers is None else options.workers
         study = opened(planned, options.store)
+        workers = usual_workers(study, options.refresh) if options.workers is None else options.workers
         if options.dry_run:
             content, text = forecast(study, 1 if options.scheduler else max(workers, 1), options.refresh)
         else:

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 from distributed.system import memory_limit
 
-from fl.backend import batched, cores, on_cpu
+from fl.accelerator import batched, devices, on_cpu
+from fl.backend import cores
 from fl.errors import InputError
 from fl.runs.signals import Signals
 from fl.runs.store import Folder, Store
@@ -30,12 +31,15 @@ from fl.studies.reporting.summary import log_summary, summary_run
 from fl.studies.study import Study
 
 WORKER_BYTES = 2e9
+BRIEF_SECONDS = 20
+"""Workers take about half of this to start, so they cannot shorten a sweep that takes less."""
 REPLACED = "fl.replaced_by"
 
 
 def most_workers() -> int:
-    """As many as this process has cores and memory for. An accelerator is one worker's."""
-    return max(min(cores(), int(memory_limit() / WORKER_BYTES)), 1) if on_cpu() else 1
+    """As many as this process has cores and memory for. Each accelerator is one worker's."""
+    most = max(min(cores(), int(memory_limit() / WORKER_BYTES)), 1)
+    return most if on_cpu() else min(most, len(devices()))
 
 
 def opened(planned: Plan, store: Folder) -> Study:
@@ -59,6 +63,14 @@ def waiting(study: Study, refresh: bool = False) -> list[Task]:
 def time_left(study: Study, workers: int, refresh: bool = False) -> float:
     finished = ((task, study.records[task.key].seconds or 0.0) for task in study.having("finished"))
     return seconds_left(waiting(study, refresh), finished, workers)
+
+
+def usual_workers(study: Study, refresh: bool = False) -> int:
+    """None for a brief sweep. Only the time of a fit with none of the user's code can be foreseen."""
+    tasks = waiting(study, refresh)
+    foreseen = all(task.options.kind == "fit" and not (task.code and task.code.named) for task in tasks)
+    is_brief = foreseen and time_left(study, 1, refresh) < BRIEF_SECONDS
+    return 0 if is_brief else most_workers()
 
 
 def outdated_notice(study: Study, option: str) -> str:

@@ -265,6 +265,14 @@ def test_the_workers_keep_within_the_limits_of_memory_and_cores(monkeypatch):
     assert (fl.backend.cores(), sweep.most_workers()) == (2, 2)
 
 
+def test_no_workers_are_started_for_a_sweep_that_is_known_to_be_brief(store):
+    def workers(base, replicates=2):
+        return sweep.usual_workers(fl.load_sweep({"base": base}, store=store, replicates=replicates))
+
+    assert workers(RFF) == 0
+    assert workers(RFF, 200) == workers(RFF | {"cell.kind": "crossed"}) == sweep.most_workers()
+
+
 def test_a_resumed_run_keeps_the_version_that_began_it(store, gp_changed):
     old = fl.run(GP, store=store).run_id
     as_released(store, old)

@@ -157,13 +157,15 @@ def test_killing_a_worker_the_driver_and_the_server_loses_and_doubles_no_cell(
     assert {"figures", "gram.png"} <= {entry.path for entry in served}
 
 
-def test_a_local_cluster_listens_on_loopback_alone_and_shares_out_the_cores():
+def test_a_local_cluster_listens_on_loopback_alone_and_shares_out_the_cores(monkeypatch):
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)  # Any earlier cluster has set it.
     with connected(None, 2) as client:
         family = [psutil.Process(), *psutil.Process().children(recursive=True)]
         sockets = [
             each for process in family for each in process.net_connections() if each.status == "LISTEN"
         ]
         shares = client.run(lambda: psutil.Process().cpu_affinity()).values()
+        assert not any(client.run(os.getenv, "MALLOC_TRIM_THRESHOLD_").values())
     assert {each.laddr.ip for each in sockets} == {HOST}
     cores = psutil.Process().cpu_affinity()
     assert sorted(core for share in shares for core in share) == (cores if len(cores) > 1 else cores * 2)

@@ -87,7 +87,8 @@ def _set_aside(tracker: Tracker) -> None:
 
 def _most_at_once(sampler: HMC) -> int:
     working = sampler.chains * sampler.problem.model.working_floats(len(sampler.problem.x))
-    return max(int(1 / max(crowding(SPARE_MEMORY * working), crowding(2 * sampler.kept_floats()))), 1)
+    share = max(crowding(SPARE_MEMORY * working, on_device=True), crowding(2 * sampler.kept_floats()))
+    return max(int(1 / share), 1)
 
 
 def _clocks() -> np.ndarray:

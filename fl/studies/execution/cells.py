@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import jax
 from filelock import FileLock
-from threadpoolctl import threadpool_limits
 
-from fl.backend import cache_compilation
+from fl.backend import cache_compilation, one_blas_thread
 from fl.config.user_code import explained
 from fl.data.table.options import BUNDLED
 from fl.errors import InputError
@@ -132,7 +131,7 @@ def _compute(store: Store, task: Task, place: Place, run: Run | None) -> None:
         run_in_sweep(store, task.config, begun, name, tags, place.figures, task.code)
         return
     tracker = _plain_run(store, task, place, run)
-    with tracker.running(), explained(), threadpool_limits(1):
+    with tracker.running(), explained(), one_blas_thread():
         describe_cell(task, tracker)
         artifacts.write_config(tracker.artifacts, task.config)
         metrics, converged = measure(task.config, task.options, task.code)

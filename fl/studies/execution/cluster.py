@@ -17,6 +17,8 @@ from distributed import Client, Future, KilledWorker, LocalCluster, Lock, Worker
 from distributed.deploy import Cluster
 
 from fl.errors import InputError
+from fl.runs.interpreter import collect_seldom
+from fl.studies.execution.cards import share_cards
 from fl.studies.execution.queue import Queue
 from fl.studies.execution.workers import OutOfReach, Workers
 
@@ -27,13 +29,18 @@ if TYPE_CHECKING:
 HOST = "127.0.0.1"
 CONNECT_SECONDS, POLL_SECONDS = 10, 1
 MOST_DEATHS = 3
-UNWATCHED = {
+LOCAL_SETTINGS = {
+    # Dask would sample each process 100 times a second, for a dashboard that is not there.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",
     "distributed.admin.system-monitor.interval": "5s",
     "distributed.admin.system-monitor.gil.enabled": False,
+    # Each cell is tied to its worker, and returns no data.
+    "distributed.scheduler.work-stealing": False,
+    "distributed.scheduler.active-memory-manager.start": False,
+    # Dask would have every freed array handed back to the system, which must then clear its pages again.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
 }
-"""Dask samples each process 100 times a second for its dashboard, which a local cluster does not have."""
 Scheduler = str | Cluster | None
 
 
@@ -48,6 +55,11 @@ class _OwnCores(WorkerPlugin):
         for thread in psutil.Process().threads():
             with contextlib.suppress(ProcessLookupError):
                 os.sched_setaffinity(thread.id, own)
+
+
+class _CollectsSeldom(WorkerPlugin):
+    def setup(self, worker: Worker) -> None:
+        collect_seldom()
 
 
 @contextlib.contextmanager
@@ -66,7 +78,7 @@ def interruptible() -> Iterator[None]:
 def connected(scheduler: Scheduler, workers: int) -> Iterator[Client]:
     """To that scheduler, or else to a new cluster that listens on loopback alone."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(dask.config.set({} if scheduler else UNWATCHED))
+        stack.enter_context(dask.config.set({} if scheduler else LOCAL_SETTINGS))
         address: Any = scheduler or stack.enter_context(
             LocalCluster(
                 n_workers=workers,
@@ -86,6 +98,9 @@ def connected(scheduler: Scheduler, workers: int) -> Iterator[Client]:
             raise InputError(f"cannot reach --scheduler {scheduler}: {error}") from error
         if not scheduler and hasattr(os, "sched_setaffinity"):
             client.register_plugin(_OwnCores(workers))
+        if not scheduler:
+            client.register_plugin(_CollectsSeldom())
+            share_cards(client, workers)
         yield client
 
 
@@ -111,7 +126,7 @@ def _on_a_worker(task: "Task", place: "Place") -> str | None:
 
 def _batch_on_a_worker(tasks: list["Task"], place: "Place") -> bool:
     """Only the worker knows whether it has an accelerator."""
-    from fl.backend import batched
+    from fl.accelerator import batched
     from fl.studies.execution.batches import sample_together
 
     if is_batched := batched():
