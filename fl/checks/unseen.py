@@ -46,6 +46,8 @@ class View(NamedTuple):
     """Their places among the training rows, if they are training rows."""
     wild: bool = False
     """Whether the fit was pulled by wild training targets."""
+    gram: Float[np.ndarray, "rows rows"] | None = None
+    """The posterior mean Gram of these rows, if leaving them out has computed it."""
 
     @property
     def errors(self) -> PerRow:
@@ -145,7 +147,8 @@ def _leave_one_out(draw: Draw) -> tuple[Array, ...]:
     precision = draw.model.covariance(draw.x).solve(jnp.eye(len(draw.x)))
     variances, prior = 1 / jnp.diagonal(precision), draw.model.variances(draw.x).mean()
     freedom = len(draw.x) ** 2 / (variances @ precision**2 @ variances)
-    return draw.y - variances[:, None] * (precision @ draw.y), variances, draw.model.noise(), prior, freedom
+    means = draw.y - variances[:, None] * (precision @ draw.y)
+    return means, variances, draw.model.noise(), prior, freedom, draw.model.gram(draw.x, draw.x)
 
 
 def _simple(x: np.ndarray, y: PerRow) -> tuple[PerRow, PerRow]:
@@ -176,11 +179,14 @@ def left_out(posterior: Posterior) -> View:
     rows = _patches(np.asarray(posterior.x))
     x, y = np.asarray(posterior.x)[rows], np.asarray(posterior.y)[rows]
     few = posterior.thin(DRAWS if posterior.chains or posterior.independent else MEMBERS)
-    draws = Posterior(few.model, x, y, few.theta, few.weights)
-    means, variances, noises, prior, freedom = draws.each(_leave_one_out)
+    # One draw at a time, since a block of them would have room for fifty Grams.
+    thetas = ({name: values[[draw]] for name, values in few.theta.items()} for draw in range(len(few)))
+    each = [Posterior(few.model, x, y, theta, np.ones(1)).each(_leave_one_out) for theta in thetas]
+    means, variances, noises, prior, freedom, grams = map(np.concatenate, zip(*each, strict=True))
     tasks, of_f = np.ones(y.shape[1]), np.maximum(variances - noises[:, None] ** 2, 0)
     prediction = Prediction(few.weights, means, of_f[:, :, None] * tasks, noises[:, None] * tasks)
     unseen = Offer.ENUMERABLE in few.model.offers() or not weight_names(few.model)
     count = max(round(float(few.weights @ np.nan_to_num(freedom))), 1)
     where = "With each training row left out in turn"
-    return View(where, x, prediction, y, *_simple(x, y), count, unseen, float(few.weights @ prior), rows)
+    view = View(where, x, prediction, y, *_simple(x, y), count, unseen, float(few.weights @ prior), rows)
+    return view._replace(gram=np.tensordot(few.weights, grams, 1))

@@ -68,7 +68,8 @@ def values(posterior: Posterior, view: View) -> str | None:
     """`view` is of training rows, under Gaussian noise."""
     if view.rows is None or not (tasks := _suspect_tasks(view)):
         return None
-    gram = posterior.thin(DRAWS).gram(view.x) + float(posterior.model.output_bias)
+    gram = posterior.thin(DRAWS).gram(view.x) if view.gram is None else view.gram
+    gram = gram + float(posterior.model.output_bias)
     variances = view.prediction.sd_y**2 - view.prediction.sd_f**2
     try:
         found = [wild_rows(gram + np.diag(variances[:, task]), view.y[:, task]) for task in tasks]
