@@ -39,7 +39,14 @@ def parse(cls: type[Options], args: Sequence[str], prog: str, flags: Iterable[st
     complaint = io.StringIO()
     try:
         with contextlib.redirect_stderr(complaint):
-            parsed, unknown = tyro.cli(cls, args=list(args), prog=prog, return_unknown_args=True)
+            # The help is in docstrings, and tyro's search of the source for comments is half of its time.
+            parsed, unknown = tyro.cli(
+                cls,
+                args=list(args),
+                prog=prog,
+                return_unknown_args=True,
+                config=(tyro.conf.HelptextFromCommentsOff,),
+            )
     except SystemExit as stop:
         if not stop.code:
             raise

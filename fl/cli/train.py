@@ -13,6 +13,7 @@ from fl.cli.parsing import OpensRuns, parse_with_settings
 from fl.cli.summary import summary
 from fl.config import Config
 from fl.config.files import Settings, build_config, settings_of
+from fl.runs.interpreter import importing
 
 PROG = "fl train"
 
@@ -44,7 +45,9 @@ def main(args: list[str]) -> None:
     if options.resume is None:
         build_config(settings)  # Refuse a bad value now, not after the seconds that JAX takes to load.
     with contextlib.redirect_stdout(sys.stderr):
-        result = fl.run(
+        with importing():
+            run = fl.run
+        result = run(
             settings,
             name=options.name,
             store=options.store,

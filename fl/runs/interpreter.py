@@ -1,7 +1,10 @@
 """Python's garbage collector, set for a process that belongs to fl. A user's own program is left alone."""
 
 import atexit
+import contextlib
 import gc
+import sys
+from collections.abc import Iterator
 from functools import cache
 
 YOUNG_OBJECTS, YOUNG_COLLECTIONS = 50_000, 50
@@ -17,3 +20,17 @@ def collect_seldom() -> None:
     """
     gc.set_threshold(YOUNG_OBJECTS, YOUNG_COLLECTIONS)
     atexit.register(gc.freeze)
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """What the block makes is never searched for cycles, so it should only import."""
+    if "jax" in sys.modules or not gc.isenabled():  # The command was called from a program of the user's.
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
