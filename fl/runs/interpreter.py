@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator
 from functools import cache
 
-YOUNG_OBJECTS, YOUNG_COLLECTIONS = 50_000, 50
-"""New objects between collections of the youngest ones, and those collections between deeper ones."""
+THRESHOLDS = 50_000, 10, 2
+"""New objects between collections of the youngest, and collections of each generation between the next's."""
 
 
 @cache
@@ -18,7 +18,7 @@ def collect_seldom() -> None:
     They make a million objects that live as long as the process. By default Python searches those for cycles
     a dozen times as they accumulate, and again as it exits, which is a quarter of a closed-form run.
     """
-    gc.set_threshold(YOUNG_OBJECTS, YOUNG_COLLECTIONS)
+    gc.set_threshold(*THRESHOLDS)
     atexit.register(gc.freeze)
 
 
