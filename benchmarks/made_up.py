@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
+from sklearn.datasets import make_friedman1
 
 ROWS = {20: 0.1, 30: 0.1, 50: 0.17, 100: 0.22, 200: 0.2, 400: 0.14, 1000: 0.045, 2000: 0.025}
 INPUTS = {1: 0.17, 2: 0.13, 3: 0.14, 5: 0.17, 10: 0.17, 30: 0.12, 100: 0.06, 200: 0.04}
@@ -79,12 +80,15 @@ def _signal(rng: np.random.Generator, kind: str, z: np.ndarray, rows: int) -> np
     return (f - f.mean()) / (f.std() or 1)
 
 
-def table(seed: int) -> Table:
+def table(seed: int, **traits: Any) -> Table:
+    """The seed chooses whichever of the table's `traits` are not given."""
     rng = np.random.default_rng([seed, 14])
+    shares = dict(rows=ROWS, inputs=INPUTS, law=LAWS, signal=SIGNALS, target=TARGETS, sampling=SAMPLING)
     rows, dim, law, signal, target, sampling = (
-        _pick(rng, shares) for shares in (ROWS, INPUTS, LAWS, SIGNALS, TARGETS, SAMPLING)
+        traits.get(name, _pick(rng, each)) for name, each in shares.items()
     )
-    relevant, noise = min(dim, rng.choice([1, 2, 3, 5, dim])), 10 ** rng.uniform(-2, 0)
+    relevant = traits.get("relevant", min(dim, rng.choice([1, 2, 3, 5, dim])))
+    noise = traits.get("noise", 10 ** rng.uniform(-2, 0))
     pool = _inputs(rng, law, rows + TEST_ROWS, dim)
     z = (pool - pool.mean(0)) / pool.std(0)
     sites = rows // int(rng.integers(2, 5)) if sampling == "replicates" else rows
@@ -111,3 +115,10 @@ def table(seed: int) -> Table:
     traits = {"rows": rows, "inputs": dim, "relevant": int(relevant), "law": law, "signal": signal}
     traits |= {"target": target, "noise": round(noise, 3), "sampling": sampling, "extreme": bool(extreme)}
     return Table(x[:rows], y[:rows], x[rows:], y[rows:], mean[rows:], traits)
+
+
+def friedman(seed: int, rows: int = 300) -> Table:
+    """Friedman's function of five among ten uniform inputs, with noise 1."""
+    x, mean = make_friedman1(rows + TEST_ROWS, random_state=seed)
+    y = mean + np.random.default_rng([seed, 15]).normal(size=len(mean))
+    return Table(x[:rows], y[:rows], x[rows:], y[rows:], mean[rows:], {"rows": rows, "inputs": 10})
