@@ -83,10 +83,9 @@ def _signal(rng: np.random.Generator, kind: str, z: np.ndarray, rows: int) -> np
 def table(seed: int, **traits: Any) -> Table:
     """The seed chooses whichever of the table's `traits` are not given."""
     rng = np.random.default_rng([seed, 14])
-    shares = dict(rows=ROWS, inputs=INPUTS, law=LAWS, signal=SIGNALS, target=TARGETS, sampling=SAMPLING)
-    rows, dim, law, signal, target, sampling = (
-        traits.get(name, _pick(rng, each)) for name, each in shares.items()
-    )
+    names = ("rows", "inputs", "law", "signal", "target", "sampling")
+    shares = zip(names, (ROWS, INPUTS, LAWS, SIGNALS, TARGETS, SAMPLING), strict=True)
+    rows, dim, law, signal, target, sampling = (traits.get(name, _pick(rng, each)) for name, each in shares)
     relevant = traits.get("relevant", min(dim, rng.choice([1, 2, 3, 5, dim])))
     noise = traits.get("noise", 10 ** rng.uniform(-2, 0))
     pool = _inputs(rng, law, rows + TEST_ROWS, dim)

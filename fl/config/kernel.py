@@ -5,14 +5,14 @@ from typing import Any
 import pydantic
 
 from fl.config.references import Reference, is_reference
-from fl.config.unset import OrUnset
+from fl.config.unset import OrUnset, UsualText
 from fl.expression import factors, parse
 from fl.options import NonNegative, section
 
 
 @section
 class KernelOptions:
-    kernel: OrUnset[str] = "rbf"
+    kernel: OrUnset[str] = UsualText("rbf")
     """rbf, matern12, matern32, matern52 or matern; for cosine layers, the law of the frequencies. A gp also
     takes rq, periodic, spectral, 'spectral_mixture(3)', linear, envelope, nonstationary, network (the
     infinite-width limit), torus, or an expression such as '4 * rbf(2) * periodic(period=0.5) + matern32', or

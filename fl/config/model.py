@@ -11,7 +11,7 @@ from fl.config.likelihood import LikelihoodOptions
 from fl.config.members import MemberOptions
 from fl.config.names import Hyperparameter, ModelKind
 from fl.config.references import OwnObject, is_reference
-from fl.config.unset import OrUnset
+from fl.config.unset import OrUnset, UsualCount, UsualNumber, UsualText, is_usual, usual_prior
 from fl.errors import nearest
 from fl.expression import with_period
 from fl.options import Activation, Count, NonNegative, Positive, Prior, Scaling, section
@@ -20,7 +20,7 @@ PLAIN = ("width", "depth", "activation", "bias_scale", "output_bias", "kernel", 
 """The options that have a value unless they are given. A model of the user's own has its own values."""
 
 
-class UsualKind(str):
+class UsualKind(UsualText):
     """The kind of a config that names none, which `features` may therefore replace."""
 
 
@@ -28,19 +28,22 @@ class UsualKind(str):
 class NetworkOptions:
     kind: ModelKind | OwnObject = UsualKind("bnn")
     """The prior over kernels, or your own as file.py:name."""
+    table_defaults: bool | None = None
+    """Give a bnn on a table of numbers the width, frequencies and priors that suit tables, wherever no other
+    option says otherwise. Unset: on, unless another model option than the likelihood's is given."""
     module: OwnObject | None = None
     """A Flax module as the feature map, as file.py:name. The kind is then `module`."""
-    width: OrUnset[Count] = 128
+    width: OrUnset[Count] = UsualCount(128)
     """Units in each hidden layer, or random features."""
     widths: Annotated[tuple[Count, ...], Field(min_length=1)] | None = None
     """The units of each hidden layer, where they differ."""
-    depth: OrUnset[Count] = 1
+    depth: OrUnset[Count] = UsualCount(1)
     """Hidden layers."""
-    activation: OrUnset[Activation] = "cos"
+    activation: OrUnset[Activation] = UsualText("cos")
     """The hidden units."""
     weight_scale: Positive | None = None
     """Prior sd of the hidden weights: √2 for relu, else 1."""
-    bias_scale: OrUnset[NonNegative] = 1.0
+    bias_scale: OrUnset[NonNegative] = UsualNumber(1.0)
     """Prior sd of the hidden biases. Cosine units have a uniform phase instead."""
     scaling: Scaling | None = None
     """Of a bnn or an rff; standard unless given. Mean-field divides f by a further √width, and leaves the
@@ -68,13 +71,13 @@ class HyperOptions:
     that have no value."""
     ard: bool | None = None
     """Learn one lengthscale per input. Unset: on for a file of numbers, and off for classes or a teacher."""
-    lengthscale_prior: Prior = field(default_factory=Prior)
-    variance_prior: Prior = field(default_factory=Prior)
-    noise_prior: Prior = field(default_factory=Prior)
-    smoothness_prior: Prior = field(default_factory=Prior)
-    period_prior: Prior = field(default_factory=Prior)
-    alpha_prior: Prior = field(default_factory=Prior)
-    growth_prior: Prior = field(default_factory=Prior)
+    lengthscale_prior: Prior = field(default_factory=usual_prior)
+    variance_prior: Prior = field(default_factory=usual_prior)
+    noise_prior: Prior = field(default_factory=usual_prior)
+    smoothness_prior: Prior = field(default_factory=usual_prior)
+    period_prior: Prior = field(default_factory=usual_prior)
+    alpha_prior: Prior = field(default_factory=usual_prior)
+    growth_prior: Prior = field(default_factory=usual_prior)
 
 
 @section
@@ -108,8 +111,10 @@ class ModelConfig(MemberOptions, LikelihoodOptions, HyperOptions, KernelOptions,
             values = dict.fromkeys(PLAIN) | values
         elif unset := [name for name in PLAIN if values.get(name, 0) is None]:
             raise ValueError(f"--model.{unset[0].replace('_', '-')} needs a value")
-        elif values.get("module"):
-            values = {"kind": "module"} | values
+        else:
+            # Validation would strip the marks, so the defaults themselves take their place.
+            values = {name: value for name, value in values.items() if not is_usual(value)}
+            values = ({"kind": "module"} if values.get("module") else {}) | values
         return values if isinstance(given, dict) else type(given)(given.args, values)
 
     @pydantic.model_validator(mode="after")

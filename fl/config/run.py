@@ -12,6 +12,8 @@ from fl.config.inference import InferenceConfig
 from fl.config.likelihood import OF_CLASSES
 from fl.config.model import ModelConfig
 from fl.config.references import OwnObject, is_reference
+from fl.config.table_defaults import has_table_defaults, with_table_defaults
+from fl.config.unset import is_usual, unmarked
 from fl.data.idx import image_shape
 from fl.expression import MIXTURE, parse, slots
 from fl.options import Seed, section, usual_weight_scale
@@ -95,6 +97,11 @@ def resolve_model(config: Config, dim: int | None = None, noisy: bool = True) ->
     inputs, and `noisy` is false for a likelihood of the user's own that has no noise.
     """
     model, on_file = config.model, config.data.file is not None
+    for_a_table = has_table_defaults(model, config.data.file)
+    if model.table_defaults is not None and (dim or not on_file):
+        model = replace(
+            model, table_defaults=None
+        )  # A resolved model is its values, however it came by them.
     if is_reference(model.kind):
         return model
     learn, noisy = model.learn, noisy and model.likelihood not in OF_CLASSES
@@ -102,6 +109,8 @@ def resolve_model(config: Config, dim: int | None = None, noisy: bool = True) ->
         learn = (
             tuple(name for name in _learned_on_a_file(model) if noisy or name != "noise") if on_file else ()
         )
+    if for_a_table:
+        model = with_table_defaults(model, dim or 1, learn)
     noise = 0.1 if on_file or ("noise" in learn and config.data.noise == 0) else config.data.noise
     # A table's inputs seldom matter equally. A deep kernel's network weighs them itself.
     image = image_shape(config.data.file)
@@ -119,6 +128,7 @@ def resolve_model(config: Config, dim: int | None = None, noisy: bool = True) ->
     if image and model.kind not in ("cnn", "module"):
         defaults["lengthscale"] = math.sqrt(math.prod(image))  # The length of a standardised image.
     filled = {name: value for name, value in defaults.items() if getattr(model, name) is None}
+    filled |= {name: unmarked(v) for name, v in vars(model).items() if is_usual(v) and name != "kind"}
     if model.widths and model.depth == 1:
         filled["depth"] = len(model.widths)
     filled |= model.member_defaults()

@@ -222,7 +222,9 @@ def options_of(name):
     entry = HASHES[name]
     # A recipe may be improved, so the release's own copy of it stands in.
     preset = HERE / "table-gp.toml" if entry.get("preset") == "table-gp" else entry.get("preset")
-    return (settings_of(preset) if preset else {}) | entry["options"]
+    # A table with no model has since got other defaults, and one option asks for the release's.
+    general = {"model.table_defaults": False} if name == "table" else {}
+    return (settings_of(preset) if preset else {}) | entry["options"] | general
 
 
 @pytest.mark.parametrize("name", HASHES)

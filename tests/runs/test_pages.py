@@ -86,7 +86,9 @@ def test_every_option_of_the_model_is_shown_by_some_run():
     shown = {
         name for config in configs for name in used_settings(replace(config, model=resolve_model(config)), ())
     }
-    assert [name for name in options() if name.startswith("model.") and name not in shown] == []
+    assert [name for name in options() if name.startswith("model.") and name not in shown] == [
+        "model.table_defaults"  # It chooses the other options' values, which are shown.
+    ]
 
 
 def test_a_gp_shows_no_width_no_sampler_and_no_json(train, store):

@@ -34,7 +34,7 @@ KINDS: dict[str, type[ModelSpec]] = {
     "cnn": models.CNN,
     "module": models.Module,
 }
-NOT_OPTIONS = ("kind", "widths")
+NOT_OPTIONS = ("kind", "widths", "table_defaults")
 
 
 def _flags(config: ModelConfig, code: Code) -> dict[str, Any]:
@@ -124,7 +124,7 @@ def resolved_model(config: Config, code: Code, units: Units | None = None) -> tu
     if not is_reference(model.kind):
         return model, spec_of(model, code, units)
     learn = ("noise",) if "noise" in (model.learn or ()) else None
-    usual = resolve_model(replace(config, model=ModelConfig(learn=learn)), noisy=noisy)
+    usual = resolve_model(replace(config, model=ModelConfig(learn=learn, table_defaults=False)), noisy=noisy)
     spec = _own_spec(model, code, {"learn": usual.learn} | ({"noise": usual.noise} if noisy else {}))
     shown = {name: value for name, value in spec.options().items() if name not in (*NOT_OPTIONS, "module")}
     return showing(model, shown), spec
