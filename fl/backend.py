@@ -28,8 +28,8 @@ def _start_xla() -> None:
     """XLA reads its flags once, as it starts. A user's own win, and no child process inherits ours."""
     if "XLA_FLAGS" in os.environ:
         return
-    # Splitting a small product over threads doubles its time. The cores go to chains and draws instead.
-    flags = "--xla_cpu_multi_thread_eigen=false"
+    # Splitting a small product or loop over threads slows it. The cores go to chains and draws instead.
+    flags = "--xla_cpu_multi_thread_eigen=false --xla_disable_hlo_passes=cpu-parallel-task-assigner"
     if jax.__version_info__ < (0, 11):
         # The older emitters compile twice as fast, to code that is no slower.
         flags += " --xla_cpu_use_fusion_emitters=false"

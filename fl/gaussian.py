@@ -145,7 +145,7 @@ def _ridge(features: Array, variance: Array, y: Array, lower: Array) -> tuple[Ar
     """
     rows, width = features.shape
     mean = jax.scipy.linalg.cho_solve((lower, True), features.T @ y)
-    residual = y - features @ mean
+    residual = y - (mean.T @ features.T).T
     quadratic = (residual**2).sum() / variance + (mean**2).sum()
     logdet = (rows - width) * jnp.log(variance) + logdet_from(lower)
     return _log_normal(quadratic, logdet, y), mean, residual / variance
@@ -166,15 +166,15 @@ def _feature_evidence_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array
     covariance = Features(features, variance)
     if covariance.wide:
         value, slope, alpha = _evidence_and_slope(covariance.smaller().matrix, y)
-        in_features, trace = slope @ features, jnp.trace(slope)
+        change, trace = ((slope @ features) * tangents[0]).sum(), jnp.trace(slope)
     else:
         (rows, width), tasks = features.shape, y.shape[1]
         lower = cholesky(covariance.smaller().matrix)
         value, mean, alpha = _ridge(features, variance, y, lower)
         inverse = inverse_from(lower)
-        in_features = alpha @ mean.T - features @ (tasks * inverse)
+        change = ((mean @ alpha.T - (tasks * inverse) @ features.T) * tangents[0].T).sum()
         trace = (alpha**2).sum() - tasks * ((rows - width) / variance + jnp.trace(inverse))
-    return value, (in_features * tangents[0]).sum() + 0.5 * trace * tangents[1] - (alpha * tangents[2]).sum()
+    return value, change + 0.5 * trace * tangents[1] - (alpha * tangents[2]).sum()
 
 
 class Features(NamedTuple):
@@ -190,8 +190,8 @@ class Features(NamedTuple):
 
     def smaller(self) -> Dense:
         """C itself when there are at least as many features as rows, else ΦᵀΦ + σ²I."""
-        phi = self.features
-        return Dense(plus_identity(phi @ phi.T if self.wide else inner(phi, phi), self.variance))
+        phi = self.features if self.wide else jax.lax.optimization_barrier(self.features.T)
+        return Dense(plus_identity(phi @ phi.T, self.variance))
 
     def readout_mean(self, y: Targets) -> Float[Array, "width tasks"]:
         """ΦᵀC⁻¹y, the posterior mean of v in f = Φv with v ~ N(0, I)."""

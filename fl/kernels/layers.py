@@ -1,4 +1,4 @@
-"""A hidden layer, as teachers and students both compute it."""
+"""The activations, and a hidden layer as teachers compute it."""
 
 from collections.abc import Callable
 

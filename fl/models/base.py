@@ -348,7 +348,12 @@ class FeatureModel(Model):
     def design(self, x: Inputs) -> Float[Array, "rows readouts"]:
         """What the readout multiplies: the features, then a column of ones for an output bias."""
         features = self.features(x)
-        return jnp.pad(features, ((0, 0), (0, 1)), constant_values=1) if self.output_bias else features
+        if not self.output_bias:
+            return features
+        if len(x) > self.width():
+            return jnp.pad(features.T, ((0, 1), (0, 0)), constant_values=1).T
+        # A padded row is not vectorised, so the features are computed first.
+        return jnp.pad(jax.lax.optimization_barrier(features), ((0, 0), (0, 1)), constant_values=1)
 
     def gram(self, x: Inputs, z: Points) -> Float[Array, "rows points"]:
         return self.features(x) @ self.features(z).T

@@ -1,11 +1,12 @@
 """Hidden layers, learned or frozen, and the model whose features are the last of them."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
 
 from fl.errors import InputError
 from fl.expression import HALF_INTEGERS
@@ -20,6 +21,11 @@ from fl.models.laws import UnitLaw
 
 ACTIVATIONS = layers.ACTIVATIONS | {"cos": lambda z: 2**0.5 * cos(z)}
 """A student spends most of its time in its cosines, so it takes the quick one."""
+
+
+def products(a: Float[Array, "left inner"], b: Float[Array, "right inner"]) -> Float[Array, "left right"]:
+    """abᵀ. XLA does not vectorise an activation that overwrites its input, which the spare row prevents."""
+    return a @ b.T if a.shape[1] == 1 else (jnp.pad(a, ((0, 1), (0, 0))) @ b.T)[:-1]
 
 
 class Layer(Latent):
@@ -44,13 +50,23 @@ class Layer(Latent):
         return UnitLaw(self.activation == "cos", None if self.smoothness is None else self.smoothness())
 
     def __call__(
-        self, h: Float[Array, "rows fan_in"], units: Float[Array, "units fan_in+1"] | None = None
+        self,
+        h: Float[Array, "rows fan_in"],
+        units: Float[Array, "units fan_in+1"] | None = None,
+        lengthscale: ScalarLike | Float[Array, " fan_in"] = 1.0,
+        amplitude: ScalarLike = 1.0,
     ) -> Float[Array, "rows units"]:
-        """The layer's output, or the columns that other `units` would give in its place."""
-        units = self.value if units is None else units
-        weights = self.weight_scale.get_value() * units[:, :-1]
-        biases = self.bias_scale.get_value() * units[:, -1]
-        return layers.hidden_layer(h, weights, biases, ACTIVATIONS[self.activation], len(self.value))
+        """amplitude × the output for h/lengthscale, or the columns that other `units` would give.
+
+        It is computed with its longer axis contiguous, which is how `Features` multiplies it.
+        """
+        units, activation = self.value if units is None else units, ACTIVATIONS[self.activation]
+        weights = units[:, :-1] * jnp.atleast_1d(self.weight_scale.get_value() / lengthscale)[None, :]
+        biases, scale = self.bias_scale.get_value() * units[:, -1], amplitude / len(self.value) ** 0.5
+        if len(h) > len(self.value):
+            inputs = jnp.pad(h.T, ((0, 1), (0, 0)), constant_values=1).T
+            return (scale * activation(products(jnp.column_stack([weights, biases]), inputs))).T
+        return scale * activation(products(h, weights) + biases[None, :])
 
 
 def lower_units(layers: Iterable[Layer]) -> int:
@@ -96,18 +112,23 @@ class Network(nnx.Module):
 
     def input_of(self, layer: int, x: Inputs) -> Float[Array, "rows fan_in"]:
         """What this layer receives."""
-        h = x / jnp.atleast_1d(self.lengthscale())[None, :]
-        for below in list(self.layers)[:layer]:
-            h = below(h)
-        return h
+        below = list(self.layers)[:layer]
+        return self._through(below, x) if below else x / jnp.atleast_1d(self.lengthscale())[None, :]
 
-    def __call__(self, x: Inputs) -> Float[Array, "rows width"]:
-        return self.layers[-1](self.input_of(-1, x))
+    def __call__(self, x: Inputs, amplitude: ScalarLike = 1.0) -> Float[Array, "rows width"]:
+        return self._through(list(self.layers), x, amplitude)
+
+    def _through(self, stack: list[Layer], x: Inputs, amplitude: ScalarLike = 1.0) -> Array:
+        """The scales go to the weights and the activation, which spares the gradient passes over the rows."""
+        h, lengthscale = x, self.lengthscale()
+        for layer in stack[:-1]:
+            h, lengthscale = layer(h, lengthscale=lengthscale), jnp.ones((), x.dtype)
+        return stack[-1](h, lengthscale=lengthscale, amplitude=amplitude)
 
     def units(self, x: Inputs, amplitude: Array, start: int = 0) -> list[Units]:
         """The last layer's units, for a model whose features from `start` on are amplitude × this output."""
         last, h = self.layers[-1], self.input_of(-1, x)
-        return [Units(last, start, lambda units: amplitude * last(h, units))] if last.learned else []
+        return [Units(last, start, partial(last, h, amplitude=amplitude))] if last.learned else []
 
     def rescalings(self) -> list[Rescaling]:
         both = self.lengthscale.learned and self.layers[0].learned
@@ -123,7 +144,7 @@ class NetworkModel(FeatureModel):
         self.variance = Hyper("variance", spec.readout_variance(), prior_if_learned(spec, "variance"))
 
     def features(self, x: Inputs) -> Float[Array, "rows width"]:
-        return jnp.sqrt(self.variance()) * self.network(x)
+        return self.network(x, jnp.sqrt(self.variance()))
 
     def width(self) -> int:
         return len(self.network.layers[-1].value)

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, ScalarLike
 from fl.errors import InputError
 from fl.gaussian import Scalar
 from fl.likelihoods import Additive, Bernoulli, Gaussian, Likelihood, LogProbs, StudentT, Values
+from fl.models.cosine import cos
 from fl.models.latent import Frozen, Hyper, Latent, prior_if_learned
 from fl.options import Prior
 from fl.uneven import Precisions
@@ -51,7 +52,7 @@ class NoiseProfile(nnx.Module):
     def __call__(self, x: Float[Array, "rows dim"]) -> Float[Array, "rows 1"]:
         u = ndtr((x - self.centre.get_value()[None]) / self.spread.get_value()[None])
         k = np.arange(1, HARMONICS + 1, dtype=x.dtype)[None, None]
-        waves = jnp.cos(np.pi * k * u[:, :, None]) * (2 / x.shape[1]) ** 0.5 / k
+        waves = cos(np.pi * k * u[:, :, None]) * (2 / x.shape[1]) ** 0.5 / k
         return jnp.exp(waves.reshape(len(x), self.factors.value.size) @ self.factors.value)[:, None]
 
 

@@ -56,6 +56,13 @@ class Span(NamedTuple):
         gram = jax.lax.dynamic_update_slice_in_dim(self.gram, cross, start, axis=1)
         return Span(covariance, jax.lax.dynamic_update_slice_in_dim(gram, cross.T, start, axis=0))
 
+    def replaced(self, start: Array, new: Columns) -> "Span":
+        """With these features in place of the old ones."""
+        if not self.covariance.wide:
+            return self.without(start, new.shape[1]).filled(start, new)
+        old = self.columns(start, new.shape[1])
+        return Span(self._written(start, new), self.gram + jnp.hstack([new, old]) @ jnp.hstack([new, -old]).T)
+
     def pivots(self, start: Array, count: int, new: Columns) -> tuple[Float[Array, "all all"], Scalar]:
         """VᵀC⁻¹V − J and log|C|, where V is these features and then `new`, and J is 1 on their diagonal.
 

@@ -58,7 +58,7 @@ def decide(
         unit, threshold = entry
         return eliminate(products, unit, block + unit, 2 * block, threshold)[:2]
 
-    gains = jax.lax.scan(step, products, (jnp.arange(block), thresholds))[1]
+    gains = jax.lax.scan(step, products, (jnp.arange(block), thresholds), unroll=2)[1]
     accepted = gains > thresholds
     return accepted, jnp.where(gains <= thresholds, 0, gains).sum()
 
@@ -88,13 +88,13 @@ def sweep(key: PRNGKeyArray, target: Target, theta: Theta, *, group: int = 0) ->
         weights = jnp.where(jnp.tile(independent, 2), proposal.log_weight(both), law.log_prob_each(both))
         thresholds = jnp.log(uniform) + weights[:block] - weights[block:]
 
-        proposed = features(new)
+        proposed = jax.lax.optimization_barrier(features(new))
         products, logdet = span.pivots(first + start, block, jnp.hstack([proposed, y]))
         evidence = -0.5 * (jnp.diagonal(products)[2 * block :] + logdet).sum()
         accepted, gain = decide(products + jnp.diag(is_proposal), thresholds)
         chosen = jnp.where(accepted[:, None], new, old)
         columns = jnp.where(accepted[None, :], proposed, span.columns(first + start, block))
-        span = span.without(first + start, block).filled(first + start, columns)
+        span = span.replaced(first + start, columns)
         units = jax.lax.dynamic_update_slice_in_dim(units, chosen, start, axis=0)
         return (units, span), (accepted, evidence, gain)
 

@@ -38,7 +38,7 @@ def _occupants(
         return (products, jnp.where((occupants == old) & (gain > threshold), new, occupants)), None
 
     proposals = jnp.arange(places, len(log_weights))
-    return jax.lax.scan(step, (products, jnp.arange(places)), (proposals, log_uniforms))[0][1]
+    return jax.lax.scan(step, (products, jnp.arange(places)), (proposals, log_uniforms), unroll=2)[0][1]
 
 
 def swap_tail(key: PRNGKeyArray, target: Target, theta: Theta, *, group: int = 0) -> tuple[Theta, Info]:
@@ -64,7 +64,9 @@ def swap_tail(key: PRNGKeyArray, target: Target, theta: Theta, *, group: int = 0
     log_proposal = -(1 / mean + radial.shape[1] / 2) * jnp.log((radial**2).sum(1) / edge)
 
     span = Span.of(target.regression(model.at({name: units}), group)[1])
-    products, _ = span.pivots(jnp.asarray(first), count, jnp.hstack([features(new), y]))
+    products, _ = span.pivots(
+        jnp.asarray(first), count, jnp.hstack([jax.lax.optimization_barrier(features(new)), y])
+    )
     is_proposal = jnp.pad(jnp.ones(len(new), products.dtype), (count, target.y.shape[1]))
     log_weights = law.log_prob_each(candidates) - log_proposal
     occupants = _occupants(products + jnp.diag(is_proposal), log_weights, log_uniforms[1])
