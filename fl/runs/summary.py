@@ -203,7 +203,10 @@ def _schedule(metrics: dict[str, float]) -> str:
         what = f"swaps of units, and one in {1 / effort:.0f} also took {what}"
     elif effort > 1 and kind != "short":
         what = f"{effort:.0f} {kind} trajectories of about {steps:.0f} steps"
-    return f"Each draw took {what}{f', at each of {rungs:.0f} levels of noise' * (rungs > 1)}."
+    what += f", at each of {rungs:.0f} levels of noise" * (rungs > 1)
+    if thinning := metrics.get("mcmc/thinning"):
+        return f"Each draw took {thinning:.0f} iterations, and each of those {what}."
+    return f"Each draw took {what}."
 
 
 def details(facts: Facts) -> list[str]:

@@ -4,6 +4,8 @@ Draw θ from the prior and y given θ, so θ is an exact posterior draw. After a
 same joint law, so every statistic's change has mean zero. The replicates are independent, so z is exact.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +14,7 @@ import pytest
 from fl.config import Config, ModelConfig, Prior, resolve_model
 from fl.inference import Problem
 from fl.inference.collapsed import adaptation, iteration
-from fl.inference.collapsed.moves import Target, in_turn, redraws, swap_tail, sweep
+from fl.inference.collapsed.moves import Target, in_turn, redraws, swap_lower, swap_tail, sweep
 from fl.inference.collapsed.moves.proposals import Proposal
 from fl.inference.collapsed.schedule import gradient_free_moves
 from fl.inference.collapsed.tempering import exchange
@@ -58,7 +60,7 @@ def largest_z(move, model, x, tasks=1, repeats=3):
 
 def whole_iteration(key, target, theta):
     rung = iteration.Rung(theta, adaptation.start(target, theta), jnp.zeros(()))
-    shared = iteration.Shared(Problem(*target[:3], target.x), 0, 0)
+    shared = iteration.Shared(Problem(*target[:3], target.x), 0, 0, rounds=2)
     rungs, _ = iteration.step(shared, jax.tree.map(lambda leaf: leaf[None], rung), key, jnp.zeros((), int))
     return jax.tree.map(lambda leaf: leaf[0], rungs.theta), {}
 
@@ -67,7 +69,7 @@ def test_an_iteration_is_exact_with_learned_hyperparameters_and_two_tasks():
     narrow = Prior(width=0.4)
     priors = {f"{name}_prior": narrow for name in ("lengthscale", "variance", "noise")}
     model, x = setting(6, 2, width=9, learn=("lengthscale", "variance", "noise"), ard=True, **priors)
-    assert largest_z(whole_iteration, model, x, tasks=2) < LIMIT
+    assert largest_z(whole_iteration, model, x, tasks=2, repeats=2) < LIMIT
 
 
 @pytest.mark.parametrize(
@@ -102,9 +104,17 @@ def test_swaps_of_the_outermost_units_are_exact(rows, dim, options):
     assert largest_z(swap_tail, model, x, tasks=2) < LIMIT
 
 
-def test_the_test_fails_without_the_hastings_term_of_swaps(monkeypatch):
+def test_swaps_in_a_lower_layer_are_exact():
+    model, x = setting(8, 1, width=3, depth=2, kernel="matern32")
+    assert largest_z(partial(swap_lower, layer=LAYER), model, x, repeats=1) < LIMIT
+
+
+@pytest.mark.parametrize(
+    ("move", "depth"), [(sweep, 1), pytest.param(partial(swap_lower, layer=LAYER), 2, marks=pytest.mark.slow)]
+)
+def test_the_test_fails_without_the_hastings_term_of_swaps(move, depth, monkeypatch):
     monkeypatch.setattr(Proposal, "log_weight", lambda self, units: self.law.log_prob_each(units))
-    assert largest_z(sweep, *setting(4, 1, width=3)) > 2 * LIMIT
+    assert largest_z(move, *setting(4, 1, width=3, depth=depth)) > 2 * LIMIT
 
 
 def test_the_test_fails_if_redraws_ignore_how_the_unit_was_picked(monkeypatch):

@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 
 from fl.inference.collapsed.schedule import Measurements, Schedule, choose_schedule, needs_warmup
+from fl.inference.collapsed.tempering import Barrier
 
 FINE = Measurements(
     rhat=1.0, ess_per_draw=0.5, sticky_units=None, short_trajectory=True, gradient_work=3e5, observations=40
@@ -40,7 +42,52 @@ CASES = {
 def test_the_schedule_follows_from_the_measurements(case):
     measured, changes, now, asked, expected, again = CASES[case]
     chosen = choose_schedule(measured._replace(**changes), Schedule(*now), Schedule(*asked, trajectory=None))
-    assert (chosen, needs_warmup(Schedule(*now), chosen)) == (Schedule(*expected), again)
+    assert (chosen[:4], needs_warmup(Schedule(*now), chosen)) == (Schedule(*expected)[:4], again)
+
+
+LADDER = Schedule(5, 6)
+LAST_CASES = {
+    "chains that mix are not thinned": (FINE._replace(ess_per_draw=0.11), LADDER, {}, LADDER),
+    "slow ones are, to a fifth of a draw": (SLOW, LADDER, {}, LADDER._replace(thinning=3)),
+    "by at most eight": (STUCK, LADDER, {}, LADDER._replace(thinning=8)),
+    "within the budget": (STUCK._replace(gradient_work=1e6), LADDER, {}, LADDER._replace(thinning=2)),
+    "not at a given effort": (STUCK, LADDER, {"effort": 5}, LADDER),
+    "a hotter ladder": (STUCK._replace(hotter_rungs=9), LADDER, {}, Schedule(5, 9, tiers=2)),
+    "only if they are stuck": (SLOW._replace(hotter_rungs=9), LADDER, {}, LADDER._replace(thinning=3)),
+    "and it is affordable": (STUCK._replace(hotter_rungs=90), LADDER, {}, LADDER._replace(thinning=8)),
+    "and no rungs were given": (STUCK._replace(hotter_rungs=9), LADDER, {"effort": 5, "rungs": 6}, LADDER),
+    "at most three tiers": (
+        STUCK._replace(hotter_rungs=9),
+        LADDER._replace(tiers=3),
+        {},
+        LADDER._replace(tiers=3, thinning=8),
+    ),
+    "slow long trajectories are thinned": (
+        SLOW._replace(rhat=1.2, stride=0.01),
+        Schedule(trajectory="long"),
+        {},
+        Schedule(trajectory="long", thinning=3),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", LAST_CASES)
+def test_the_last_resorts_are_a_hotter_ladder_and_thinning(case):
+    measured, now, asked, expected = LAST_CASES[case]
+    chosen = choose_schedule(measured, now, Schedule(0, 0, 1, None)._replace(**asked))
+    assert (chosen, needs_warmup(now, chosen)) == (expected, expected.tiers > now.tiers)
+
+
+def test_a_ladder_is_spaced_to_even_out_its_rejections():
+    """Where the barrier grows as the square root of the level, the even rungs lie at squares."""
+    levels = np.linspace(0, 1, 101)
+    barrier = Barrier.of(0.1, 0.01 * np.expm1(2 * levels), np.diff(3 * levels**0.5))
+    np.testing.assert_allclose(
+        0.5 * np.log1p(barrier.ladder(6) / 0.01), np.linspace(0, 1, 6) ** 2, atol=1e-12
+    )
+    hotter = barrier.hotter()
+    assert hotter.hottest() == pytest.approx(3 * 0.1 * np.e)
+    assert hotter.rungs_needed() == 1 + np.ceil(2 * (3 + 1.5 * np.log(3)))
 
 
 LARGE = STUCK._replace(observations=250, gradient_work=8e5, lifted_work=2e7)

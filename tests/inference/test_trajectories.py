@@ -10,11 +10,14 @@ import pytest
 import fl
 from benchmarks.references import LIMIT, largest_z, method_for
 from fl.fitting import problem_of
+from fl.gaussian import Dense
 from fl.inference import HMC, fit, run_method
 from fl.inference.collapsed import lifting
+from fl.inference.collapsed.latent_variables import PRECISIONS, augmented
 from fl.inference.collapsed.moves import Target, Tuning, hamiltonian, manifold
-from fl.inference.collapsed.moves.hamiltonian import Reach
+from fl.inference.collapsed.moves.hamiltonian import Reach, continuous
 from fl.inference.collapsed.moves.lifted import LiftedTuning, lifted_trajectory
+from fl.likelihoods import StudentT
 from fl.models import BNN
 from fl.runs import checkpoints
 
@@ -28,30 +31,39 @@ CASES = {
         {"kernel": "matern", "smoothness": 2.5, "learn": (*SCALES, "smoothness")},
         0.002,
     ),
+    "uneven noise": (
+        {"activation": "tanh", "learn": ("noise", "tail"), "likelihood": StudentT(noise_varies_with="input")},
+        0.001,
+    ),
 }
 
 
 def blank(name):
     options, extra = CASES[name]
-    return Target(
-        *problem_of(BNN(**{"width": 3, "noise": 0.05, "lengthscale": 1.0} | options), X, X[:, 0])[:3], extra
-    )
+    model = BNN(**{"width": 3, "noise": 0.05, "lengthscale": 1.0} | options)
+    return Target(*augmented(problem_of(model, X, X[:, 0]))[:3], extra)
 
 
 def simulate(key, target):
     theta_key, y_key = jax.random.split(key)
     theta = target.model.draw_theta(theta_key)
-    return target._replace(
-        y=target.model.at(theta).covariance(target.x, target.extra_variance).sample(y_key, 1)
-    ), theta
+    # No trajectory moves the precisions, so any values will do.
+    theta |= {PRECISIONS: jnp.geomspace(0.2, 5, ROWS)[:, None]} if PRECISIONS in theta else {}
+    return target._replace(y=covariance_of(target, theta).sample(y_key, 1)), theta
+
+
+def covariance_of(target, theta):
+    model, (_, x, y, extra) = target.model.at(theta), target
+    if model.likelihood is None:
+        return model.covariance(x, extra)
+    return Dense(model.gram(x, x) + jnp.diag(1 / model.weighted(x, y, extra)[1][:, 0]))
 
 
 def statistics(target, theta):
     """Through the collapsed formulas, which share nothing with the lifted move."""
-    model = target.model.at(theta)
-    covariance = model.covariance(target.x, target.extra_variance)
+    model, covariance = target.model.at(theta), covariance_of(target, theta)
     found = [model.log_prior(), covariance.logdet(), (target.y * covariance.solve(target.y)).sum()]
-    for value in theta.values():
+    for value in continuous(model, theta).values():
         found += [jnp.arcsinh(value).mean(), jnp.log1p(value**2).mean()]
     return jnp.stack(found)
 
@@ -75,7 +87,7 @@ def geweke(move, empty):
 
 
 def lifted_on(target):
-    tuning = LiftedTuning(jnp.asarray(0.25), jnp.asarray(1.0), lifting.scales(target.model, ROWS))
+    tuning = LiftedTuning(jnp.asarray(0.25), jnp.asarray(1.0), lifting.scales(target))
     return partial(lifted_trajectory, tuning=tuning), target
 
 
@@ -112,7 +124,7 @@ def test_the_potential_and_the_tangent_match_an_explicit_jacobian(name):
 
     @jax.jit
     def both():
-        surface, q = manifold.lift(jax.random.key(3), target, theta, lifting.scales(target.model, ROWS))
+        surface, q = manifold.lift(jax.random.key(3), target, theta, lifting.scales(target))
 
         def potential(q):
             jacobian, point = jax.jacfwd(surface.constraint)(q), surface.unravel(q)
@@ -165,10 +177,11 @@ def test_a_run_that_changes_its_trajectory_resumes_bit_for_bit(trajectory, tmp_p
     [
         (BNN(activation="relu"), {"trajectory": "lifted"}, "kinks"),
         (BNN(), {"trajectory": "lifted", "precision": "float32"}, "float64"),
+        (BNN(likelihood="bernoulli"), {"trajectory": "lifted"}, "Gaussian or Student's"),
         (fl.models.RFF(learn="noise"), {"trajectory": "lifted"}, "needs a BNN"),
         (fl.models.GP(learn="noise"), {"trajectory": "long"}, "learned weights"),
     ],
 )
 def test_a_trajectory_that_cannot_work_is_refused(model, options, message):
     with pytest.raises(fl.InputError, match=message):
-        fl.fit(model, X, X[:, 0], HMC(**options))
+        fl.fit(model, X, 1.0 * (X[:, 0] > 0), HMC(**options))

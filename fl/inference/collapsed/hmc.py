@@ -11,29 +11,37 @@ from jaxtyping import Array, PRNGKeyArray
 from fl.errors import InputError
 from fl.inference.chains import Chains, advance_chains, init_chains
 from fl.inference.collapsed import lifting, schedule
-from fl.inference.collapsed.iteration import Rung, Shared, first_rung, step
+from fl.inference.collapsed.iteration import EXCHANGES, Rung, Shared, first_rung, step
 from fl.inference.collapsed.latent_variables import augmented
 from fl.inference.collapsed.moves import Target
 from fl.inference.collapsed.moves.hamiltonian import Reach, uses_short_trajectory
 from fl.inference.collapsed.moves.swaps import TOLERATED_DRIFT
 from fl.inference.collapsed.schedule import LENGTH, TRAJECTORIES, Measurements, Schedule, Trajectory
-from fl.inference.collapsed.tempering import ladder
+from fl.inference.collapsed.tempering import Barrier, ladder
 from fl.inference.mcmc.diagnostics import diagnose
 from fl.inference.mcmc.sampler import MONITOR, Sampler, section_of
 from fl.inference.method import Plan, Problem, Progress, Records
 from fl.inference.optimise.objective import weight_names
 from fl.inference.posterior import Posterior
-from fl.inference.weight_space import readout_shape
 from fl.likelihoods import Bernoulli
 from fl.models import Offer, Theta
 from fl.options import Natural
 
 FEWEST_TO_JUDGE = 100
 CHECKED_DRAWS = 16
+MARKED = ("effort", "period", "tiers", "thinning")
+"""The parts of a schedule that are kept among the marks as they are."""
 
 
 def _evidence(target: Target, theta: Theta, key: PRNGKeyArray, number: Array) -> tuple[Theta, dict]:
     return theta, {"log_evidence": target.log_evidence(theta)}
+
+
+def _on_ladder(state: Rung, extras: np.ndarray) -> Rung:
+    """Each rung starts from the old one whose extra variance is nearest."""
+    nearest = np.abs(extras[:, None] - np.asarray(state.extra_variance[:1])).argmin(1)
+    state = jax.tree.map(lambda values: np.asarray(values)[:, nearest], state)
+    return state._replace(extra_variance=np.tile(extras, (len(state.extra_variance), 1)))
 
 
 class HMC(Sampler):
@@ -92,20 +100,21 @@ class HMC(Sampler):
             raise InputError("`method.precision='float32'` needs one Gaussian noise; leave it out")
         return super().derived() | ({"trajectory": self.trajectory or "long"} if explicit else {})
 
-    def kept_floats(self) -> int:
-        readouts, tasks = readout_shape(self.problem) or (0, 0)
-        each = readouts * tasks * self.problem.model.has_explicit_readout()
-        return super().kept_floats() + self.chains * max(self.max_draws or 0, self.draws) * each
+    def keeps_readout(self) -> bool:
+        return self.problem.model.has_explicit_readout()
 
     def initial_state(self) -> Rung:
         chains = init_chains(first_rung, self._sampled, self.key, self.chains)
         one_rung = self._retuned(jax.tree.map(lambda values: values[:, None], chains), self.trajectory)
-        return self._tempered(one_rung, max(self.rungs, 1), float(self.problem.model.noise()))
+        noise = float(self.problem.model.noise())
+        return _on_ladder(one_rung, ladder(noise, self.problem.y.size, max(self.rungs, 1)))
 
     def chains_of(self, progress: Progress) -> Chains:
         now, start = self._schedule(progress), progress.marks["warmup_end"] - self.warmup
         annealed = self.warmup // 2 * (start == progress.marks.get("annealing_start", 0))
-        shared = Shared(self._sampled, *np.array([start, self.warmup, now.effort, now.period], np.int64))
+        rounds = now.thinning * (1 if now.trajectory == "short" else now.effort)
+        counts = np.array([start, self.warmup, now.effort, now.period, rounds], np.int64)
+        shared = Shared(self._sampled, *counts)
         if now.trajectory == "long":
             most = schedule.most_leapfrogs(schedule.gradient_work(self._target))
             shared = shared._replace(
@@ -125,7 +134,7 @@ class HMC(Sampler):
             return super().review(progress)
         now, state = self._schedule(progress), progress.state
         new = schedule.choose_schedule(measured, now, Schedule(self.effort, self.rungs, 1, self.trajectory))
-        marks = progress.marks | {"effort": new.effort, "period": new.period}
+        marks = progress.marks | {name: getattr(new, name) for name in MARKED}
         if schedule.needs_warmup(now, new):
             marks["warmup_end"] = progress.step + self.warmup
         if new.trajectory != now.trajectory:
@@ -135,16 +144,19 @@ class HMC(Sampler):
             )
             # Short trajectories may have stalled in a poor fit, which more noise lets the chains leave.
             marks |= {"annealing_start": progress.step} if now.trajectory == "short" else {}
-        if new.rungs != now.rungs:
-            noise = np.median(progress.records.get(MONITOR + "noise", self.problem.model.noise()))
-            state = self._tempered(state, new.rungs, float(noise))
+        if barrier := self._barrier(progress):
+            state = _on_ladder(
+                state, (barrier.hotter() if new.tiers > now.tiers else barrier).ladder(new.rungs)
+            )
+        elif new.rungs != now.rungs:
+            state = _on_ladder(state, ladder(self._noise(progress), self.problem.y.size, new.rungs))
         return Progress(state, progress.step, marks)
 
     def plan(self, progress: Progress) -> Plan:
         plan, now = super().plan(progress), self._schedule(progress)
-        words = [f"{now.trajectory} trajectories"] * (now.trajectory != "short") + [f"{now.rungs} rungs"] * (
-            now.rungs > 1
-        )
+        words = [f"{now.trajectory} trajectories"] * (now.trajectory != "short")
+        words += [f"{now.rungs} rungs"] * (now.rungs > 1)
+        words += [f"thinned by {now.thinning}"] * (now.thinning > 1)
         return plan._replace(phase=", ".join([plan.phase, *words]))
 
     def finish(self, progress: Progress) -> Posterior:
@@ -152,6 +164,7 @@ class HMC(Sampler):
         now = self._schedule(progress)
         metrics = posterior.metrics | {"mcmc/effort": now.effort / now.period}
         metrics |= {} if now.trajectory == "short" else {"mcmc/trajectory_length": LENGTH}
+        metrics |= {"mcmc/thinning": float(now.thinning)} if now.thinning > 1 else {}
         if self.float32:
             metrics["mcmc/rounding"] = self._rounding(posterior.thin(CHECKED_DRAWS))
         posterior = replace(posterior, metrics=metrics)
@@ -165,11 +178,10 @@ class HMC(Sampler):
         return posterior
 
     def _schedule(self, progress: Progress) -> Schedule:
-        effort, period = progress.marks.get("effort", self.effort or 1), progress.marks.get("period", 1)
-        chosen = TRAJECTORIES[int(progress.marks.get("trajectory", 0))]
-        return Schedule(
-            int(effort), progress.state.extra_variance.shape[1], int(period), self.trajectory or chosen
-        )
+        marks, rungs = progress.marks, progress.state.extra_variance.shape[1]
+        trajectory = self.trajectory or TRAJECTORIES[int(marks.get("trajectory", 0))]
+        chosen: dict[str, Any] = {name: int(marks[name]) for name in MARKED if name in marks}
+        return Schedule(self.effort or 1, rungs, trajectory=trajectory)._replace(**chosen)
 
     @cached_property
     def _sampled(self) -> Problem:
@@ -207,7 +219,9 @@ class HMC(Sampler):
         late = {name: values[:, self.warmup // 2 :] for name, values in progress.records.items()}
         if (diagnosis := diagnose(section_of(late, MONITOR), tails=False)) is None:
             return None
-        target = self._target
+        target, barrier = self._target, self._barrier(progress)
+        # Noise as large as the targets' spread has already flattened every mode.
+        hotter = barrier.hotter() if barrier and barrier.hottest() < 0.5 * target.spread() else None
         return Measurements(
             rhat=diagnosis.rhat,
             ess_per_draw=diagnosis.ess_bulk / (self.chains * self.warmup // 2),
@@ -218,16 +232,21 @@ class HMC(Sampler):
             stride=self._stride(progress.state),
             lifted_work=None if self._against_lifting() else lifting.step_work(target),
             labels=target.model.likelihood is not None and target.model.likelihood.kind is Bernoulli,
+            hotter_rungs=hotter.rungs_needed() if hotter else None,
         )
+
+    def _noise(self, progress: Progress) -> float:
+        return float(np.median(progress.records.get(MONITOR + "noise", self.problem.model.noise())))
+
+    def _barrier(self, progress: Progress) -> Barrier | None:
+        """Of the second half of a warm-up, if that was tempered."""
+        if EXCHANGES not in progress.records:
+            return None
+        rejections = 1 - progress.records[EXCHANGES][:, self.warmup // 2 :].mean((0, 1))
+        return Barrier.of(self._noise(progress), np.asarray(progress.state.extra_variance[0]), rejections)
 
     def _rounding(self, posterior: Posterior) -> float:
         """How far float32 misses the log evidence of these draws, at most."""
         arguments = _evidence, self._target, posterior.theta, self.key, 0, 1
         rough, fine = (advance_chains(*arguments, float32=f)[1]["log_evidence"] for f in (True, False))
         return float(np.nan_to_num(np.abs(rough - fine), nan=np.inf).max())
-
-    def _tempered(self, state: Rung, rungs: int, noise: float) -> Rung:
-        """Each chain's lowest rung, copied up a ladder."""
-        state = jax.tree.map(lambda values: np.repeat(values[:, :1], rungs, axis=1), state)
-        extras = ladder(noise, self.problem.y.size, rungs)
-        return state._replace(extra_variance=np.tile(extras, (self.chains, 1)))

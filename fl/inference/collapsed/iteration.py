@@ -1,4 +1,4 @@
-"""One iteration of one chain of the collapsed sampler."""
+"""An iteration of one chain of the collapsed sampler."""
 
 from typing import NamedTuple
 
@@ -16,6 +16,9 @@ from fl.inference.collapsed.tempering import annealing_variance, exchange
 from fl.inference.mcmc.sampler import near_centres, theta_records
 from fl.inference.method import Problem
 from fl.models import Theta
+
+EXCHANGES = "ladder/exchanges"
+"""The record whose mean is each pair of neighbouring rungs' rate of exchange."""
 
 
 class Rung(NamedTuple):
@@ -35,6 +38,8 @@ class Shared(NamedTuple):
     effort: ScalarLike = 1
     period: ScalarLike = 1
     """One iteration in this many is full."""
+    rounds: ScalarLike = 1
+    """How many times an iteration repeats all its moves."""
     long: Reach | None = None
     lifted: ScalarLike | None = None
     """The length of a lifted trajectory. Whether these two are None decides which program is compiled."""
@@ -81,27 +86,14 @@ def _lifted(shared: Shared, target: Target, rung: Rung, key: PRNGKeyArray, done:
 
 
 def _far(shared: Shared, rung: Rung, key: PRNGKeyArray, step: Array) -> tuple[Rung, Info]:
-    """`effort` rounds of the gradient-free moves and a long or lifted trajectory. It reports their means."""
+    """The gradient-free moves, and a long or lifted trajectory."""
     target, done = Target(*shared.problem[:3]), step - shared.warmup_start
     extra = rung.extra_variance + annealing_variance(target, done, shared.annealed)
     target, trajectory = target._replace(extra_variance=extra), _trajectory if shared.long else _lifted
-
-    @jax.jit
-    def one_round(rung: Rung, index: Array) -> tuple[Rung, Info]:
-        jump_key, trajectory_key = jax.random.split(jax.random.fold_in(key, index))
-        theta, jumps = in_turn(schedule.gradient_free_moves(target))(jump_key, target, rung.theta)
-        moved, statistics = trajectory(shared, target, rung._replace(theta=theta), trajectory_key, done)
-        # Warm-up counts iterations, so it learns from the last round of each.
-        learned = optax.tree.where(index + 1 == shared.effort, moved.adaptation, rung.adaptation)
-        return moved._replace(adaptation=learned), jumps | statistics
-
-    def add(index: Array, carry: tuple[Rung, Info]) -> tuple[Rung, Info]:
-        rung, info = one_round(carry[0], index)
-        return rung, {name: carry[1][name] + value / shared.effort for name, value in info.items()}
-
-    first = jnp.zeros_like(shared.effort)
-    means = optax.tree.zeros_like(jax.eval_shape(one_round, rung, first)[1])
-    return jax.lax.fori_loop(first, shared.effort, add, (rung, means))
+    jump_key, trajectory_key = jax.random.split(key)
+    theta, jumps = in_turn(schedule.gradient_free_moves(target))(jump_key, target, rung.theta)
+    rung, statistics = trajectory(shared, target, rung._replace(theta=theta), trajectory_key, done)
+    return rung, jumps | statistics
 
 
 def _iterate(shared: Shared, rung: Rung, key: PRNGKeyArray, step: Array) -> tuple[Rung, dict[str, Array]]:
@@ -124,18 +116,36 @@ def _iterate(shared: Shared, rung: Rung, key: PRNGKeyArray, step: Array) -> tupl
     return rung, jumps | statistics
 
 
-def step(shared: Shared, rungs: Rung, key: PRNGKeyArray, number: Array) -> tuple[Rung, dict[str, Array]]:
-    """One iteration of one chain, whose state has a leading axis of rungs."""
+@jax.jit
+def _round(shared: Shared, rungs: Rung, key: PRNGKeyArray, number: Array, parity: Array) -> tuple[Rung, Info]:
+    """Every rung's moves, and then exchanges. It reports on those, and on the lowest rung."""
     count = len(rungs.extra_variance)
     keys = jax.random.split(key, count + 1)
     iterate = _iterate if shared.long is None and shared.lifted is None else _far
     rungs, statistics = jax.lax.map(lambda pair: iterate(shared, pair[0], pair[1], number), (rungs, keys[1:]))
-    record = {name: values[0] for name, values in statistics.items()}
+    info = {name: values[0] for name, values in statistics.items()}
     if count > 1:
         target = Target(*shared.problem[:3])
-        theta, record["exchange_acceptance"] = exchange(
-            keys[0], target, rungs.theta, rungs.extra_variance, number % 2
-        )
-        rungs = rungs._replace(theta=theta)
-    theta, readout = recorded(shared.problem, keys[0], {name: v[0] for name, v in rungs.theta.items()})
-    return rungs, record | {"rungs": jnp.asarray(count)} | theta_records(theta) | readout
+        theta, traded = exchange(keys[0], target, rungs.theta, rungs.extra_variance, parity)
+        # Each pair is tried in every other round.
+        rungs, info[EXCHANGES] = rungs._replace(theta=theta), 2.0 * traded
+        info["exchange_acceptance"] = info[EXCHANGES].mean()
+    return rungs, optax.tree.cast(info, rungs.extra_variance.dtype)
+
+
+def step(shared: Shared, rungs: Rung, key: PRNGKeyArray, number: Array) -> tuple[Rung, dict[str, Array]]:
+    """One iteration of one chain, whose state has a leading axis of rungs. It reports its rounds' means."""
+    rounds = jnp.asarray(shared.rounds)
+
+    def add(index: Array, carry: tuple[Rung, Info]) -> tuple[Rung, Info]:
+        (before, means), own_key = carry, jax.random.fold_in(key, index + 1)
+        after, info = _round(shared, before, own_key, number, (number * rounds + index) % 2)
+        # Warm-up counts iterations, so it learns from the last round of each.
+        learned = optax.tree.where(index + 1 == rounds, after.adaptation, before.adaptation)
+        return after._replace(adaptation=learned), {name: means[name] + info[name] / rounds for name in info}
+
+    means = optax.tree.zeros_like(jax.eval_shape(_round, shared, rungs, key, number, number)[1])
+    rungs, record = jax.lax.fori_loop(jnp.zeros_like(rounds), rounds, add, (rungs, means))
+    lowest = {name: values[0] for name, values in rungs.theta.items()}
+    theta, readout = recorded(shared.problem, jax.random.fold_in(key, 0), lowest)
+    return rungs, record | {"rungs": jnp.asarray(len(rungs.extra_variance))} | theta_records(theta) | readout

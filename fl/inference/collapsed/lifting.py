@@ -9,8 +9,11 @@ from jaxtyping import Array, ScalarLike
 
 from fl.gaussian import Scalar
 from fl.inference.collapsed.moves import Target
+from fl.inference.collapsed.moves.hamiltonian import continuous
 from fl.inference.collapsed.moves.lifted import LiftedTuning
-from fl.models import Model, Theta
+from fl.inference.collapsed.moves.manifold import noise_slopes
+from fl.likelihoods import Gaussian, StudentT
+from fl.models import Theta
 from fl.models.network import NetworkModel
 
 ACCEPTANCE = 0.7
@@ -26,13 +29,13 @@ def refusal(target: Target) -> str | None:
     model = target.model
     if not (isinstance(model, NetworkModel) and model.network.layers[0].learned):
         return "it needs a BNN"
-    if model.likelihood is not None:
-        return "it needs one Gaussian noise"
+    if (noise := model.likelihood) and (noise.kind not in (Gaussian, StudentT) or noise.has_gaps):
+        return "it needs a Gaussian or Student's noise on complete targets"
     if target.y.shape[1] != 1 or not len(target.y):
         return "it needs training rows with one target"
     if model.network.layers[0].activation == "relu":
         return "a ReLU's kinks would reject nearly every trajectory"
-    return None if float(model.noise()) > 0 else "it needs some noise"
+    return None if float(model.noise()) > 0 or (noise and noise.errors is not None) else "it needs some noise"
 
 
 def step_work(target: Target) -> float:
@@ -43,23 +46,24 @@ def step_work(target: Target) -> float:
     return rows**3 / 3 + 2 * rows**2 * units + USUAL_ITERATIONS * (1e5 + rows**2 + 3 * rows * weights)
 
 
-def scales(model: Model, rows: int) -> Theta:
+def scales(target: Target) -> Theta:
     """(n/SPREAD² + κ)^−½ for each hyperparameter, where κ is the curvature of its log prior at the centre.
 
     n is the squared distance that the other coordinates go, in making up for a unit change in its logarithm:
     all of η for the noise, half of v for the variance, one weight of each unit for each lengthscale.
     """
+    model, found = target.model, {}
     assert isinstance(model, NetworkModel)
-    first, found = model.network.layers[0].value, {}
-    for name, hyper in model.learned_hypers().items():
+    first, slopes = model.network.layers[0].value, noise_slopes(model, target._replace(extra_variance=0.0))
+    for name, hyper in continuous(model, model.learned_hypers()).items():
         counts = {
-            "noise": rows,
             "variance": model.width() / 4,
             "lengthscale": first[:, :-1].size / hyper.value.size,
             "smoothness": len(first),
         }
         curvature = -jax.grad(jax.grad(hyper.law().log_prob))(jnp.zeros(()))
-        found[name] = (counts[hyper.name] / SPREAD**2 + curvature) ** -0.5
+        count = (slopes[name] ** 2).sum(0) if name in slopes else counts[hyper.name]
+        found[name] = (count / SPREAD**2 + curvature) ** -0.5
     return found
 
 
@@ -74,9 +78,7 @@ def start(step_size: ScalarLike = USUAL_STEP) -> Averaging:
 
 def tuning(averaging: Averaging, target: Target, length: ScalarLike, warming: Array) -> LiftedTuning:
     log_step = jnp.where(warming, averaging.log_step_size, averaging.log_step_size_avg)
-    return LiftedTuning(
-        jnp.minimum(jnp.exp(log_step), LONGEST_STEP), jnp.asarray(length), scales(target.model, len(target.x))
-    )
+    return LiftedTuning(jnp.minimum(jnp.exp(log_step), LONGEST_STEP), jnp.asarray(length), scales(target))
 
 
 def adapt(

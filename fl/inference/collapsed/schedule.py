@@ -3,6 +3,7 @@
 Work is counted, never timed, so that the choice is the same on every machine.
 """
 
+import math
 from functools import partial
 from typing import Literal, NamedTuple, get_args
 
@@ -16,8 +17,10 @@ from fl.inference.collapsed.moves import (
     either,
     gibbs_step,
     jump_modes,
+    lower_layers,
     redraw,
     rescale,
+    swap_lower,
     swap_tail,
     sweep,
 )
@@ -28,14 +31,20 @@ from fl.models import FeatureModel, Theta
 
 STUCK_RHAT = 1.1
 """Chains that disagree this much over the second half of warm-up need more work."""
+STUCK_RHAT_OF_FAR = 1.3
+"""Long and lifted trajectories are dear, so short of this they are thinned and not warmed up again."""
 SLOW_ESS = 0.15
 """So do chains whose smallest ESS per draw is below this."""
 SLOW_ESS_OF_LABELS = 0.04
 """The Pólya-Gamma precisions alone hold it near the level above, which longer trajectories do not mend."""
 MORE_EFFORT = 5
+THIN_ESS, WANTED_ESS = 0.1, 0.2
+"""Per draw. Below the first, the default draws would fall short, and they are thinned to reach the second."""
+MOST_THINNING = 8
 MOST_WORK = 1.2e9
 """The most that warm-up will raise one iteration of one chain to: about a quarter of a second on a core."""
 FEWEST_RUNGS = 4
+MOST_TIERS = 3
 MOST_TO_TEMPER = 400
 """Beyond this many observations, a ladder of affordable length barely raises the noise."""
 
@@ -69,6 +78,10 @@ class Schedule(NamedTuple):
     period: int = 1
     """One iteration in this many has redraws and a trajectory. The others have swaps only."""
     trajectory: Trajectory | None = "short"
+    tiers: int = 1
+    """How many times over the ladder triples the noise."""
+    thinning: int = 1
+    """The iterations between draws, once warm-up has ended."""
 
 
 class Measurements(NamedTuple):
@@ -87,6 +100,8 @@ class Measurements(NamedTuple):
     """Of a lifted step; None if there can be none."""
     labels: bool = False
     """Whether θ holds Pólya-Gamma precisions."""
+    hotter_rungs: int | None = None
+    """How many a ladder with one more tier would need; None if there is no ladder, or no use in that."""
 
 
 def most_leapfrogs(gradient_work: float) -> int:
@@ -116,36 +131,60 @@ def _trajectory_for(measured: Measurements) -> Trajectory:
 
 
 def choose_schedule(measured: Measurements, now: Schedule, asked: Schedule) -> Schedule:
-    """The schedule to follow a warm-up under `now`: longer trajectories, more effort, and then tempering."""
-    stuck = measured.rhat > STUCK_RHAT
+    """What follows a warm-up under `now`: longer trajectories, more effort, tempering, and then thinning."""
+    far = now.trajectory != "short"
+    stuck = measured.rhat > (STUCK_RHAT_OF_FAR if far else STUCK_RHAT)
     slow = measured.ess_per_draw < (SLOW_ESS_OF_LABELS if measured.labels else SLOW_ESS)
-    if (stuck or slow) and not asked.effort:
-        better = (
-            now.trajectory if asked.trajectory or now.trajectory == "lifted" else _trajectory_for(measured)
-        )
-        if TRAJECTORIES.index(better) > TRAJECTORIES.index(now.trajectory):
-            return now._replace(effort=1, trajectory=better)
-        if now.effort == 1 and now.trajectory != "short":
-            if (rounds := min(int(MOST_WORK / _work(measured, now)), MORE_EFFORT)) > 1:
-                return now._replace(effort=rounds)
-        elif now.effort == 1 and measured.short_trajectory:
-            longer = now._replace(effort=MORE_EFFORT)
-            return longer if _work(measured, longer) <= MOST_WORK else now
+    if (
+        (stuck or slow)
+        and not asked.effort
+        and (new := _with_more_effort(measured, now, asked, stuck)) != now
+    ):
+        return new
     # Chains that share one of several modes can agree by chance, but they stay slow.
     still_slow = slow and now.effort > 1 and not asked.effort
-    if (stuck or still_slow) and not asked.rungs and now.rungs == 1:
-        rungs = min(rungs_needed(measured.observations), int(MOST_WORK / _work(measured, now)))
-        useful = rungs >= FEWEST_RUNGS and 0 < measured.observations <= MOST_TO_TEMPER
-        return now._replace(rungs=rungs) if useful else now
-    easy = not (stuck or slow) and now == Schedule() and not asked.effort
+    if (stuck or still_slow) and not asked.rungs and (new := _tempered(measured, now, stuck)) != now:
+        return new
+    if asked.effort:
+        return now
+    if measured.ess_per_draw < THIN_ESS:
+        affordable = MOST_WORK / (_work(measured, now) * now.rungs)
+        wanted = math.ceil(WANTED_ESS / max(measured.ess_per_draw, WANTED_ESS / MOST_THINNING))
+        return now._replace(thinning=max(int(min(wanted, affordable)), 1))
+    easy = not (stuck or slow) and now == Schedule()
     if easy and measured.sticky_units is not None and measured.sticky_units <= MOST_STICKY:
         return now._replace(period=SWAP_ONLY_PERIOD)
     return now
 
 
+def _with_more_effort(measured: Measurements, now: Schedule, asked: Schedule, stuck: bool) -> Schedule:
+    better = now.trajectory if asked.trajectory or now.trajectory == "lifted" else _trajectory_for(measured)
+    if TRAJECTORIES.index(better) > TRAJECTORIES.index(now.trajectory):
+        return now._replace(effort=1, trajectory=better)
+    if now.effort > 1:
+        return now
+    if now.trajectory != "short":
+        rounds = min(int(MOST_WORK / _work(measured, now)), MORE_EFFORT)
+        return now._replace(effort=rounds) if stuck and rounds > 1 else now
+    longer = now._replace(effort=MORE_EFFORT)
+    return longer if measured.short_trajectory and _work(measured, longer) <= MOST_WORK else now
+
+
+def _tempered(measured: Measurements, now: Schedule, stuck: bool) -> Schedule:
+    """With a ladder; or with a hotter one, if the chains are stuck in spite of theirs."""
+    affordable = int(MOST_WORK / _work(measured, now))
+    if now.rungs == 1:
+        rungs = min(rungs_needed(measured.observations), affordable)
+        useful = rungs >= FEWEST_RUNGS and 0 < measured.observations <= MOST_TO_TEMPER
+        return now._replace(rungs=rungs) if useful else now
+    if stuck and now.tiers < MOST_TIERS and (hotter := measured.hotter_rungs) and hotter <= affordable:
+        return now._replace(rungs=hotter, tiers=now.tiers + 1)
+    return now
+
+
 def needs_warmup(now: Schedule, new: Schedule) -> bool:
     """A schedule that does more is tuned, and judged, in a warm-up of its own."""
-    return new._replace(period=now.period) != now
+    return new._replace(period=now.period, thinning=now.thinning) != now
 
 
 def gradient_work(target: Target) -> float:
@@ -160,6 +199,7 @@ def gradient_free_moves(target: Target, effort: ScalarLike = 1) -> list[Move]:
     """Every move that needs no tuning. One that does not apply to the model does nothing."""
     moves: list[Move] = [gibbs_step, rescale, jump_modes]
     moves += [redraw_precisions] if target.model.drawn_apart() else []
+    moves += [partial(swap_lower, layer=layer) for layer in lower_layers(target)]
     for group in range(len(target.swappable_units())):
         moves += [partial(sweep, group=group), partial(redraw, group=group, effort=effort)]
     return moves

@@ -1,5 +1,7 @@
 """Parallel tempering over the noise: rung k adds the variance τ_k² to it, and τ₀ = 0."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,8 +12,11 @@ from fl.inference.collapsed.moves import Target
 from fl.models import Theta
 
 HOTTEST = 3.0
-"""The factor by which an automatic ladder raises the noise."""
+"""The factor by which each tier of an automatic ladder raises the noise."""
 MOST_RUNGS = 10
+"""Of a first ladder."""
+REJECTION = 0.5
+"""Between neighbours, at which θ makes the most round trips for the work (Syed et al. 2022)."""
 
 
 def _log_growth(observations: int) -> float:
@@ -27,10 +32,42 @@ def ladder(noise: float, observations: int, rungs: int) -> Float[np.ndarray, " r
     return max(noise, 1e-3) ** 2 * np.expm1(2 * _log_growth(observations) * np.arange(rungs))
 
 
+class Barrier(NamedTuple):
+    """How hard it is to climb a ladder: the sum of the rejection rates below each rung."""
+
+    noise: float
+    levels: Float[np.ndarray, " rungs"]
+    """The logarithm of each rung's whole sd over the noise."""
+    heights: Float[np.ndarray, " rungs"]
+
+    @classmethod
+    def of(cls, noise: float, extras: np.ndarray, rejections: np.ndarray) -> "Barrier":
+        # No step is taken to be free, so that the rungs stay distinct.
+        noise, steps = max(noise, 1e-3), np.maximum(rejections, 0.01)
+        return cls(noise, 0.5 * np.log1p(extras / noise**2), np.append(0, np.cumsum(steps)))
+
+    def hottest(self) -> float:
+        return float(self.noise * np.exp(self.levels[-1]))
+
+    def hotter(self) -> "Barrier":
+        """With one more tier, as steep as the top of this ladder."""
+        slope, tier = np.diff(self.heights)[-1] / np.diff(self.levels)[-1], np.log(HOTTEST)
+        levels, heights = self.levels[-1] + tier, self.heights[-1] + slope * tier
+        return Barrier(self.noise, np.append(self.levels, levels), np.append(self.heights, heights))
+
+    def rungs_needed(self) -> int:
+        return 1 + int(np.ceil(self.heights[-1] / REJECTION))
+
+    def ladder(self, rungs: int) -> Float[np.ndarray, " new"]:
+        """The τ_k² between which exchanges are rejected equally often."""
+        levels = np.interp(np.linspace(0, self.heights[-1], rungs), self.heights, self.levels)
+        return self.noise**2 * np.expm1(2 * levels)
+
+
 def exchange(
     key: PRNGKeyArray, target: Target, thetas: Theta, extras: Array, parity: Array
 ) -> tuple[Theta, Array]:
-    """Offer each even (or odd) rung's θ to the rung above. Returns the θs and the share that traded."""
+    """Offer each even (or odd) rung's θ to the rung above. Returns the θs, and which neighbours traded."""
     rung = jnp.arange(len(extras))
     partner = jnp.clip(jnp.where(rung % 2 == parity, rung + 1, rung - 1), 0, len(extras) - 1)
 
@@ -43,7 +80,7 @@ def exchange(
     uniform = jax.random.uniform(key, rung.shape)[jnp.minimum(rung, partner)]
     traded = (jnp.log(uniform) < gains + gains[partner]) & (partner != rung)
     source = jnp.where(traded, partner, rung)
-    return jax.tree.map(lambda values: values[source], thetas), traded.sum() / (len(extras) - 1)
+    return jax.tree.map(lambda values: values[source], thetas), (traded & (partner > rung))[:-1]
 
 
 def annealing_variance(target: Target, done: Array, annealed: ScalarLike) -> Scalar:

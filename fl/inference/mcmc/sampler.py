@@ -22,6 +22,7 @@ from fl.inference.mcmc.diagnostics import (
 )
 from fl.inference.method import Method, Plan, Progress, Records
 from fl.inference.posterior import Draw, Posterior, equal_weights
+from fl.inference.weight_space import readout_shape
 from fl.models import Model, Theta
 from fl.options import Count, Natural
 
@@ -101,9 +102,15 @@ class Sampler(Method):
     def derived(self) -> dict[str, Any]:
         return {"max_draws": max(self.max_draws or 10 * self.draws, self.draws)} if self.target_ess else {}
 
+    def keeps_readout(self) -> bool:
+        """Whether each draw holds a readout, if the model has one."""
+        return False
+
     def kept_floats(self) -> int:
         model, _, y, probes = self.problem
         each = sum(value.size for value in model.theta().values()) + len(probes) * (1 + y.shape[1])
+        readouts, tasks = (self.keeps_readout() and readout_shape(self.problem)) or (0, 0)
+        each += readouts * tasks
         return self.chains * max(self.max_draws or 0, self.draws) * each
 
     def init(self) -> Progress:

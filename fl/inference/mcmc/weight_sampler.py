@@ -6,7 +6,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from fl.inference.mcmc.sampler import Sampler, near_centres, theta_records
 from fl.inference.method import Problem
-from fl.inference.weight_space import Weights, draw_weights, readout_shape, require_noise
+from fl.inference.weight_space import Weights, draw_weights, require_noise
 
 
 def starting_weights(problem: Problem, key: PRNGKeyArray) -> Weights:
@@ -33,7 +33,5 @@ class WeightSampler(Sampler):
         require_noise(self.problem, self.name)
         return super().derived()
 
-    def kept_floats(self) -> int:
-        readouts, tasks = readout_shape(self.problem) or (0, 0)
-        draws = self.chains * max(self.max_draws or 0, self.draws)
-        return super().kept_floats() + draws * readouts * tasks
+    def keeps_readout(self) -> bool:
+        return True

@@ -7,6 +7,7 @@ keywords, which `functools.partial` fixes.
 from fl.inference.collapsed.moves.combine import either, in_turn
 from fl.inference.collapsed.moves.gibbs import gibbs_step
 from fl.inference.collapsed.moves.hamiltonian import Tuning, hamiltonian
+from fl.inference.collapsed.moves.lower_swaps import lower_layers, swap_lower
 from fl.inference.collapsed.moves.mode_jumps import jump_modes
 from fl.inference.collapsed.moves.redraws import redraw
 from fl.inference.collapsed.moves.rescale import rescale
@@ -24,8 +25,10 @@ __all__ = [
     "hamiltonian",
     "in_turn",
     "jump_modes",
+    "lower_layers",
     "redraw",
     "rescale",
+    "swap_lower",
     "swap_tail",
     "sweep",
 ]

@@ -1,6 +1,6 @@
 """One BlackJAX trajectory over the continuous entries of θ."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import blackjax
 import jax
@@ -11,6 +11,8 @@ from jaxtyping import Array, PRNGKeyArray, ScalarLike
 from fl.gaussian import Scalar
 from fl.inference.collapsed.moves.target import Info, Target
 from fl.models import Model, Theta
+
+Entry = TypeVar("Entry")
 
 LEAPFROG_STEPS = (3, 6)
 MOST_DOUBLINGS = 6
@@ -40,7 +42,7 @@ def stride(model: Model, tuning: Tuning) -> Scalar:
     return tuning.step_size * jnp.sqrt(jnp.concatenate(masses).mean())
 
 
-def continuous(model: Model, theta: Theta) -> Theta:
+def continuous(model: Model, theta: dict[str, Entry]) -> dict[str, Entry]:
     unmoved = {*model.choices(), *model.drawn_apart()}
     return {name: value for name, value in theta.items() if name not in unmoved}
 

@@ -1,10 +1,10 @@
 """The manifold to which a dense network's posterior is lifted (Au, Graham and Thiery, arXiv:2003.03950).
 
 With little noise the posterior of θ is a thin sheet, and a leapfrog step must be as short as the sheet is
-thin. So lift it. With the readout v, the whitened noise η and s² = σ² + the target's extra variance,
+thin. So lift it. With the readout v, the whitened noise η and each row's noise sd s, tempering included,
 q = (θ, v, η) has the prior p(θ)·N(v; 0, I)·N(η; 0, I), and the data confine it to the manifold
 
-    c(q) = Φ_θ·v + s·η − y = 0.
+    c(q) = Φ_θ·v + s∘η − y = 0.
 
 By the co-area formula, the posterior's density on that manifold is exp(−U), where
 
@@ -21,10 +21,11 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from fl.gaussian import Features, Scalar, cholesky, inner, inverse_from, logdet_from, plus_identity
+from fl.gaussian import Features, Scalar, cholesky, inverse_from, logdet_from
+from fl.inference.collapsed.moves.hamiltonian import continuous
 from fl.inference.collapsed.moves.target import Target
 from fl.models import Theta
-from fl.models.network import ACTIVATIONS, NetworkModel
+from fl.models.network import ACTIVATIONS, NetworkModel, products
 
 TOLERANCE = 1e-6
 """A point is on the manifold if it is this near, in prior sds."""
@@ -53,7 +54,7 @@ class Jacobian(NamedTuple):
     """Δ, the derivative of f in the pre-activations, and H, that of a pre-activation in its unit's row."""
     hypers: dict[str, Array]
     design: Float[Array, "rows readouts"]
-    noise: Scalar
+    noise: Rows
 
     def times(self, change: Point) -> Rows:
         """Dc·change."""
@@ -66,34 +67,44 @@ class Jacobian(NamedTuple):
 
     def normal(self, multipliers: Rows) -> Point:
         """Dcᵀ·multipliers."""
-        theta = {name: inner(multipliers[:, None] * h, delta).T for name, (delta, h) in self.layers.items()}
+        theta = {name: delta.T @ (multipliers[:, None] * h) for name, (delta, h) in self.layers.items()}
         theta |= {name: jnp.tensordot(multipliers, columns, 1) for name, columns in self.hypers.items()}
         return Point(theta, multipliers @ self.design, self.noise * multipliers)
 
     def factor(self) -> tuple[Scalar, Float[Array, "rows rows"], Any]:
         """½ log det G, G⁻¹, and the gradient of the first in these factors.
 
-        G = BBᵀ + Σ (ΔΔᵀ) ∘ (HHᵀ) + s²I, where B holds the design and the hyperparameters' columns. The
-        gradient is G⁻¹B in B, (G⁻¹ ∘ HHᵀ)Δ in Δ, (G⁻¹ ∘ ΔΔᵀ)H in H, and s·tr G⁻¹ in s.
+        G = BBᵀ + Σ (ΔΔᵀ) ∘ (HHᵀ) + diag(s²), where B holds the design and the hyperparameters' columns. The
+        gradient is G⁻¹B in B, (G⁻¹ ∘ HHᵀ)Δ in Δ, (G⁻¹ ∘ ΔΔᵀ)H in H, and s∘diag G⁻¹ in s.
         """
         plain, split = jax.vjp(
             lambda hypers, design: jnp.column_stack([*hypers.values(), design]), self.hypers, self.design
         )
         grams = {name: (delta @ delta.T, h @ h.T) for name, (delta, h) in self.layers.items()}
         gram = sum((of_delta * of_h for of_delta, of_h in grams.values()), plain @ plain.T)
-        lower = cholesky(plus_identity(gram, self.noise**2))
+        lower = cholesky(gram + jnp.diag(self.noise**2))
         inverse = inverse_from(lower)
         layers = {
             name: ((inverse * grams[name][1]) @ delta, (inverse * grams[name][0]) @ h)
             for name, (delta, h) in self.layers.items()
         }
         hypers, design = split(inverse @ plain)
-        slope = Jacobian(layers, hypers, design, self.noise * jnp.trace(inverse))
+        slope = Jacobian(layers, hypers, design, self.noise * jnp.diagonal(inverse))
         return 0.5 * logdet_from(lower), inverse, slope
 
 
-def _noise(model: NetworkModel, target: Target) -> Scalar:
-    return jnp.sqrt(model.noise() ** 2 + target.extra_variance)
+def _noise(model: NetworkModel, target: Target) -> Rows:
+    noise, x = model.noise(), target.x
+    variances = noise**2 if model.likelihood is None else model.likelihood.variances(noise, x)[:, 0]
+    return jnp.broadcast_to(jnp.sqrt(variances + target.extra_variance), (len(x),))
+
+
+def noise_slopes(model: NetworkModel, target: Target) -> dict[str, Array]:
+    """The derivatives of log s, row by row, in the logarithms of the hyperparameters that set the noise."""
+    own = {
+        name: hyper.value for name, hyper in model.learned_hypers().items() if hyper.name.startswith("noise")
+    }
+    return jax.jacfwd(lambda some: jnp.log(_noise(model.at(some), target)))(own) if own else {}
 
 
 def _jacobian(model: NetworkModel, target: Target, point: Point, scales: Theta) -> Jacobian:
@@ -104,9 +115,9 @@ def _jacobian(model: NetworkModel, target: Target, point: Point, scales: Theta) 
     for layer in network.layers:
         weight_scale, bias_scale = layer.weight_scale.get_value(), layer.bias_scale.get_value()
         inputs = jnp.column_stack([weight_scale * h, jnp.full(len(h), bias_scale)])
-        z = inputs @ layer.value.T
+        z = products(layer.value, inputs)
         h, slope = jax.jvp(ACTIVATIONS[layer.activation], (z,), (jnp.ones_like(z),))
-        h, slope = h / len(layer.value) ** 0.5, slope / len(layer.value) ** 0.5
+        h, slope = (h / len(layer.value) ** 0.5).T, (slope / len(layer.value) ** 0.5).T
         passed.append((layer, inputs, slope))
 
     readout, layers = point.readout[: model.width()], {}
@@ -122,13 +133,12 @@ def _jacobian(model: NetworkModel, target: Target, point: Point, scales: Theta) 
     known = (
         (network.lengthscale, in_lengthscales if network.lengthscale.value.ndim else in_lengthscales.sum(1)),
         (model.variance, 0.5 * amplitude * (h @ readout)),
-        (model.noise, model.noise() ** 2 / noise * point.eta),
     )
-    hypers = {name: jnp.zeros((len(h), *hyper.value.shape)) for name, hyper in model.learned_hypers().items()}
-    for hyper, columns in known:
-        if hyper.learned:
-            name = model.name_of(hyper)
-            hypers[name] = columns * jnp.broadcast_to(scales[name], columns.shape)
+    hypers = {name: jnp.zeros((len(h), *point.theta[name].shape)) for name in scales}
+    hypers |= {model.name_of(hyper): columns for hyper, columns in known if hyper.learned}
+    for name, slopes in noise_slopes(model, target).items():
+        hypers[name] = jnp.einsum("r...,r->r...", slopes, noise * point.eta)
+    hypers = {name: each * jnp.broadcast_to(scales[name], each.shape) for name, each in hypers.items()}
     design = jnp.column_stack([amplitude * h, jnp.ones((len(h), int(model.output_bias)))])
     return Jacobian(layers, hypers, design, noise)
 
@@ -158,7 +168,7 @@ class Manifold(NamedTuple):
         point = self.unravel(position)
         model, (_, x, y, _) = self.model(point), self.target
         # Not `model.design`, whose padding would copy the features in the innermost loop.
-        f = model.features(x) @ point.readout[: model.width()] + point.readout[model.width() :].sum()
+        f = point.readout[: model.width()] @ model.features(x).T + point.readout[model.width() :].sum()
         return f + _noise(model, self.target) * point.eta - y[:, 0]
 
     def frame(self, position: Vector) -> Frame:
@@ -201,11 +211,16 @@ class Manifold(NamedTuple):
 
 
 def lift(key: PRNGKeyArray, target: Target, theta: Theta, scales: Theta) -> tuple[Manifold, Vector]:
-    """v from its normal posterior given θ, and the η that puts q on the manifold."""
-    covariance = target.model.at(theta).covariance(target.x, target.extra_variance)
-    assert isinstance(covariance, Features)
-    readout = covariance.draw_readout(key, target.y)[:, 0]
-    eta = (target.y[:, 0] - covariance.features @ readout) / jnp.sqrt(covariance.variance)
+    """v from its normal posterior given θ, and the η that puts q on the manifold.
+
+    Student's precisions and tail are not part of q, and stay as they are.
+    """
+    model = target.model.at(theta)
+    assert isinstance(model, NetworkModel)
+    noise = _noise(model, target)[:, None]
+    whitened, y = Features(model.design(target.x) / noise, jnp.ones(())), target.y / noise
+    readout = whitened.draw_readout(key, y)[:, 0]
     hypers = {name: theta[name] / scale for name, scale in scales.items()}
-    position, unravel = ravel_pytree(Point(theta | hypers, readout, eta))
-    return Manifold(target, scales, unravel), position
+    point = Point(continuous(model, theta) | hypers, readout, y[:, 0] - whitened.features @ readout)
+    position, unravel = ravel_pytree(point)
+    return Manifold(target._replace(model=model), scales, unravel), position
