@@ -42,7 +42,7 @@ def _coded(model: ModelSpec, y: ArrayLike) -> tuple[ModelSpec, ArrayLike, tuple]
         model.likelihood is None and are_labels(y)
     ):
         return model, y, ()
-    cells = np.ma.asarray(y, object)
+    cells: np.ndarray = np.ma.asarray(y, object)
     if not cells.ndim or cells.shape[1:] not in ((), (1,)):
         return model, y, ()
     if isinstance(likelihood, Bernoulli) and all(

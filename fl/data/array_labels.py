@@ -37,7 +37,7 @@ def _plain(value: Any) -> Any:
 
 def _column(values: Any) -> list | None:
     """A value for each row, or None unless they are one column."""
-    cells = np.ma.asarray(values, object)
+    cells: np.ndarray = np.ma.asarray(values, object)
     return [*map(_plain, cells.ravel().tolist())] if cells.ndim and cells.size == len(cells) else None
 
 
