@@ -4,7 +4,7 @@
     uv run python -m benchmarks.command /tmp/release [--seeds 3] [--parts closed-form headline]
 
 Every figure is the CPU time, user and system, of a fresh process from its start to its exit. Each checkout
-has its own store and compilation cache, which an untimed run with seed 0 fills. The commands then take turns.
+has its own store and compilation cache, which a first run with seed 0 fills. The commands then take turns.
 
 The imports that count as unavoidable are those of `UNAVOIDABLE`: the libraries without which no tracked run
 with figures can be written. fl's own modules count against fl, and so do Dask and all else that it imports.
@@ -48,7 +48,15 @@ CHANGES = (("--model.lengthscale", "0.2"), ("--model.noise", "0.3"), ("--data.no
 FEW_DRAWS = ("--inference.draws", "40")
 """A short run compiles the same programs as a long one."""
 MISS = "PERSISTENT COMPILATION CACHE MISS"
-SETTINGS = {"MLFLOW_DISABLE_TELEMETRY": "true", "JAX_DEBUG_LOG_MODULES": "jax._src.compiler"}
+LOGGING_MISSES = """
+import logging, runpy, sys
+logger = logging.getLogger("jax._src.compiler")
+logger.setLevel(logging.DEBUG)
+logger.addHandler(logging.StreamHandler())
+logger.propagate = False
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+"""
+SETTINGS = {"MLFLOW_DISABLE_TELEMETRY": "true"}
 UNSET = ("PYTHONDONTWRITEBYTECODE", "MLFLOW_TRACKING_URI")
 
 
@@ -71,7 +79,7 @@ def python(*args: str, **settings: str) -> Process:
         if child.returncode:
             raise SystemExit(f"python {' '.join(args)} failed:\n{errors.read()[-2000:]}")
         gib = usage.ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
-        compiled = len({line.partition(MISS)[2] for line in errors if MISS in line})
+        compiled = sum(MISS in line for line in errors)
         return Process(usage.ru_utime + usage.ru_stime, gib, compiled, output.read())
 
 
@@ -84,11 +92,16 @@ class Checkout:
     def train(self, *flags: str, seed: int = 0) -> Process:
         self.store.mkdir(exist_ok=True)
         return python(
-            str(self.root / "train.py"),
+            *("-P", "-c", LOGGING_MISSES, str(self.root / "train.py")),
             *(*flags, "--seed", str(seed), "--store", str(self.store), "--json"),
             PYTHONPATH=str(self.root),
             JAX_COMPILATION_CACHE_DIR=str(self.store / "cache"),
         )
+
+    def fill_cache(self, *flags: str) -> None:
+        if not (run := self.train(*flags)).compiled:
+            raise SystemExit(f"JAX no longer logs {MISS!r}, so compiled programs cannot be counted")
+        print(f"A first run of {self.name} compiles {run.compiled} programs, and takes {run.seconds:.1f} s.")
 
 
 def mixing_of(run: Process, store: Path) -> tuple[float, float]:
@@ -111,7 +124,7 @@ def mixing_of(run: Process, store: Path) -> tuple[float, float]:
 def closed_form(now: Checkout, release: Checkout, repeats: int) -> None:
     """Each repeat has a new seed, and another lengthscale or noise."""
     for checkout in now, release:
-        checkout.train(*CLOSED_FORM)
+        checkout.fill_cache(*CLOSED_FORM)
     rounds = [
         {
             **{
@@ -137,7 +150,7 @@ def closed_form(now: Checkout, release: Checkout, repeats: int) -> None:
 
 def headline(now: Checkout, release: Checkout, seeds: int) -> None:
     for checkout in now, release:
-        checkout.train(*HEADLINE, *FEW_DRAWS)
+        checkout.fill_cache(*HEADLINE, *FEW_DRAWS)
     print(f"\ntrain.py {' '.join(HEADLINE)}")
     print(f"{'':16} seed  CPU s  inference  peak GiB  compiled    ESS  R-hat  ESS/s")
     rates: dict[Checkout, list[float]] = {now: [], release: []}
