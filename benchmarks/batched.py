@@ -56,10 +56,14 @@ def _usual(name: str) -> Case:
 
 def cases() -> dict[str, Case]:
     """Every method in fl's registry, and then each other program of the exact sampler."""
+    smooth, lifted = NETWORK.replace(activation="tanh"), (("trajectory", "lifted"),)
     uneven = BNN(width=4, noise=0.3, likelihood=Gaussian(noise_varies_with=("input", "target")))
     return {name: _usual(name) for name in HOMES if name not in WITHOUT_CHAINS} | {
-        "long": Case("hmc", NETWORK.replace(activation="tanh"), (("trajectory", "long"),)),
-        "lifted": Case("hmc", NETWORK.replace(activation="tanh"), (("trajectory", "lifted"),)),
+        "wide": Case("hmc", NETWORK.replace(width=32)),
+        "deep": Case("hmc", NETWORK.replace(depth=2)),
+        "long": Case("hmc", smooth, (("trajectory", "long"),)),
+        "lifted": Case("hmc", smooth, lifted),
+        "lifted-student-t": Case("hmc", smooth.replace(likelihood="student-t"), lifted),
         "tempered": Case("hmc", PROCESS, (("rungs", 2),)),
         "bernoulli": Case("hmc", BNN(width=4, likelihood="bernoulli"), y=Y > 0),
         "categorical": Case("hmc", BNN(width=4, likelihood="categorical"), y=np.digitize(X, [-0.7, 0.7])),
