@@ -23,8 +23,8 @@ from fl.experiment import prepare
 from fl.inference import fit
 
 ROWS = 30
-CHECKS, SETTLED = ((300, 4), (1200, 6)), 1.05
-"""The warm-ups and rungs of the long run, tried in turn until its own R-hat is this low."""
+CHECKS, SETTLED = ((300, 4, 2500), (1200, 6, 10_000)), 1.01
+"""The warm-ups, rungs and draws of the long run, tried in turn until its own R-hat is this low."""
 FALSE_ALARM = 0.05 / 30
 """The chance that two correct runs of one problem are said to disagree."""
 
@@ -64,11 +64,12 @@ def measure(number: int) -> dict[str, Any]:
     row = {"problem": number, "d": data.dim, "l ratio": model.lengthscale / data.lengthscale}
     row |= {"width": model.width, "depth": model.depth, "noise": data.noise}
     row |= {name: metrics[f"mcmc/{name}"] for name in ("effort", "rungs", "rhat_max", "ess_min")}
+    row |= {"thinning": metrics.get("mcmc/thinning", 1)}
     row |= {"CPU s": round(time.process_time() - began), "converged": posterior.converged}
     if posterior.converged:
         effort = 1 if metrics["mcmc/rungs"] == 1 else int(metrics["mcmc/effort"])
-        for warmup, rungs in CHECKS:
-            longer = InferenceConfig(warmup=warmup, draws=2500, rungs=rungs, effort=effort)
+        for warmup, rungs, draws in CHECKS:
+            longer = InferenceConfig(warmup=warmup, draws=draws, rungs=rungs, effort=effort)
             check = fit(prepare(replace(config, inference=longer, seeds=Seeds(sampler=number))).method)
             if check.metrics["mcmc/rhat_max"] <= SETTLED:
                 break
@@ -102,7 +103,9 @@ def main(results: Path, /, first: int = 0, last: int = 29) -> None:
         cells = (row.get(name, "") for name in names)
         print("", *(f"{cell:.4g}" if isinstance(cell, float) else cell for cell in cells), "", sep=" | ")
     converged, wrong = (sum(row.get(name, False) for row in rows) for name in ("converged", "wrong"))
+    unsettled = sum(row.get("long R-hat", 1) > SETTLED for row in rows)
     print(f"\n{converged} of {len(rows)} converged, and the long run disagrees with {wrong} of those.")
+    print(f"{unsettled} of the long runs have an R-hat above {SETTLED}, and prove nothing.")
 
 
 if __name__ == "__main__":

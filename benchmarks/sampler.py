@@ -12,6 +12,7 @@ import multiprocessing
 import os
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -48,10 +49,10 @@ def numpyro_model(config: ModelConfig, problem: Problem) -> Any:
     return model
 
 
-def numpyro_nuts(model: Any) -> dict[str, Any]:
+def numpyro_nuts(model: Any, draws: int = 250) -> dict[str, Any]:
     from numpyro.infer import MCMC, NUTS
 
-    mcmc = MCMC(NUTS(model), num_warmup=250, num_samples=250, progress_bar=False)
+    mcmc = MCMC(NUTS(model), num_warmup=250, num_samples=draws, progress_bar=False)
     chains = []
     for key in jax.random.split(jax.random.key(0), CHAINS):
         mcmc.run(key)
@@ -99,7 +100,7 @@ def monitors_of(problem: Problem, draws: dict[str, Any]) -> Monitors:
     return {name: v.reshape(CHAINS, -1, *v.shape[1:]) for name, v in values.items()}
 
 
-PEERS = {"numpyro": numpyro_nuts, "mclmc": blackjax_mclmc}
+PEERS = {"numpyro": numpyro_nuts, "numpyro-long": partial(numpyro_nuts, draws=1000), "mclmc": blackjax_mclmc}
 OURS: dict[str, dict[str, Any]] = {
     "fl": {},
     "fl-long": {"draws": 10_000},
