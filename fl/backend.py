@@ -16,6 +16,8 @@ import scipy.linalg  # noqa: F401  (JAX factors with SciPy's BLAS, which must be
 from jax._src import compilation_cache
 from threadpoolctl import ThreadpoolController
 
+from fl.accelerator import batched, on_cpu, starting  # noqa: F401  (`batched` is also imported from here)
+
 jax.config.update("jax_enable_x64", True)
 # Chains run in threads, which overlap only if each executes its own program.
 jax.config.update("jax_cpu_enable_async_dispatch", False)
@@ -40,7 +42,8 @@ def _start_xla() -> None:
         del os.environ["XLA_FLAGS"]
 
 
-_start_xla()
+with starting():
+    _start_xla()
 
 
 @cache
@@ -70,15 +73,6 @@ def cache_compilation() -> None:
     _discard_damaged_programs()
 
 
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
-
-
-def batched() -> bool:
-    """Whether chains and draws run as one program: on an accelerator, or on several virtual CPU devices."""
-    return not on_cpu() or jax.local_device_count() > 1
-
-
 def cores() -> int:
     """The cores that this process may use, within any limit of its container or its SLURM job."""
     from dask.system import cpu_count
@@ -106,5 +100,6 @@ def on_all_cores(function: Callable[[Item], Output], items: Iterable[Item]) -> l
 
     BLAS gets one thread, so that its workers do not spin and results do not depend on the core count.
     """
-    with one_blas_thread(), ThreadPoolExecutor(cores()) as pool:
+    # An accelerator runs one program at a time, and each thread that waited for it would hold its memory.
+    with one_blas_thread(), ThreadPoolExecutor(cores() if on_cpu() else min(cores(), 2)) as pool:
         return list(pool.map(function, items))

@@ -12,6 +12,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
 
 import fl.backend  # noqa: F401
+from fl.batching import only_if
 
 Targets = Float[Array, "rows tasks"]
 Scalar = Float[Array, ""]
@@ -251,5 +252,5 @@ def draw_normal(
         return vectors * jnp.sqrt(jnp.maximum(values, 0))[None, :]
 
     lower = cholesky(plus_identity(covariance, 1e-9 * jnp.diagonal(covariance).mean()))
-    root = jax.lax.cond(jnp.isfinite(lower).all(), lambda: lower, by_eigenvalues)
+    root = only_if(~jnp.isfinite(lower).all(), by_eigenvalues, lower)
     return mean + root @ jax.random.normal(key, mean.shape, mean.dtype)

@@ -1,7 +1,6 @@
 """`fl calibrate`."""
 
 import contextlib
-import os
 import sys
 import textwrap
 from dataclasses import dataclass, field
@@ -37,7 +36,7 @@ class Calibrate(Shared):
     name: Annotated[str | None, tyro.conf.arg(metavar="NAME", help_behavior_hint="")] = None
     """A name for the calibration's own run."""
     workers: Number = None
-    """Processes in a local cluster: one per core and 2 GB, or one with a GPU. With 0, none is started."""
+    """Processes in a local cluster: one per core and 2 GB, or one per GPU. With 0, none is started."""
     scheduler: Annotated[str | None, tyro.conf.arg(metavar="ADDRESS", help_behavior_hint="")] = None
     """Run on an existing Dask cluster."""
     dry_run: tyro.conf.FlagCreatePairsOff[bool] = False
@@ -74,8 +73,6 @@ def main(args: list[str]) -> None:
     options, flags = parse_with_settings(Calibrate, args, PROG)
     settings = flags if options.config is None else overridden(settings_of(options.config), flags)
     build_config(settings)  # Refuse a bad value now, not after the seconds that JAX takes to load.
-    # This process loads JAX too, and must leave a GPU's memory to its worker.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     with contextlib.redirect_stdout(sys.stderr):
         from fl.runs.store import check_name
         from fl.studies.calibration import judged, planted_study

@@ -1,7 +1,6 @@
 """`fl sweep`."""
 
 import contextlib
-import os
 import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
@@ -30,7 +29,7 @@ class Sweep(Shared):
     profile: Annotated[str, tyro.conf.arg(metavar="NAME")] = FULL
     """One of the file's profiles, such as quick."""
     workers: Number = None
-    """Processes in a local cluster: one per core and 2 GB, or one with a GPU. With 0, none is started."""
+    """Processes in a local cluster: one per core and 2 GB, or one per GPU. With 0, none is started."""
     scheduler: Annotated[str | None, tyro.conf.arg(metavar="ADDRESS", help_behavior_hint="")] = None
     """Run on an existing Dask cluster."""
     seed: Number = None
@@ -82,8 +81,6 @@ def _outcome(study: "Study") -> tuple[dict[str, Any], str]:
 def main(args: list[str]) -> None:
     options = parse(Sweep, args, "fl sweep")
     planned = plan(options.file, options.profile, options.seed, options.replicates)
-    # This process loads JAX too, and must leave a GPU's memory to its worker.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     with contextlib.redirect_stdout(sys.stderr):
         from fl.studies.sweep import carry_out, check_workers, opened, outdated_notice, usual_workers
 

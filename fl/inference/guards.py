@@ -10,7 +10,8 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from fl.backend import batched, cores, on_all_cores
+from fl.accelerator import held_together
+from fl.backend import cores, on_all_cores
 from fl.errors import InputError, NumericalError
 from fl.inference.method import Method, Problem
 from fl.inference.posterior import X64_REMEDY, Draw, Posterior, equal_weights
@@ -44,11 +45,11 @@ def require_x64() -> None:
 
 def check_size(model: Model, rows: int, copies: int = 1, option: str = "chains") -> None:
     require_x64()
-    at_once = copies if batched() else min(copies, cores())
+    at_once = held_together(copies, cores())
     # Tasks whose noises differ each have a factorisation of their own.
     at_once *= 1 if model.likelihood is None or model.likelihood.tasks_share_noise else model.likelihood.tasks
     floats = at_once * model.working_floats(rows)
-    if (excess := crowding(floats)) <= 1:
+    if (excess := crowding(floats, on_device=True)) <= 1:
         return
     room, remedies = min(floats, MOST_FLOATS) / excess, []
     if at_once > 1 and model.working_floats(rows) <= room:
@@ -57,15 +58,14 @@ def check_size(model: Model, rows: int, copies: int = 1, option: str = "chains")
     if most := bisect.bisect(counts, room, key=lambda count: at_once * model.working_floats(count)):
         remedies.append(f"use at most {most:,} rows")
     if not isinstance(model, FeatureModel):
-        if crowding(ROW_FLOATS * rows) <= 1:
+        if crowding(ROW_FLOATS * rows, on_device=True) <= 1:
             remedies.append("use `model=RFF()` or `BNN`, whose memory is linear in the rows")
     elif model.program:
         remedies.append("use fewer features")
     elif excess < model.width():
         remedies.append(f"use a `model.width` {math.ceil(excess)} times smaller")
-    require_memory(
-        floats, f"fitting this model to {rows:,} rows", ", or ".join(remedies) or "use a smaller one"
-    )
+    remedy = ", or ".join(remedies) or "use a smaller one"
+    require_memory(floats, f"fitting this model to {rows:,} rows", remedy, on_device=True)
 
 
 def check_memory(method: Method) -> None:

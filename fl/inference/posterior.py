@@ -82,7 +82,9 @@ def _over_block(
         theta, readout, index = jax.tree.map(lambda values: values[position], members)
         return function(Draw(model.at(theta), readout, x, y, index), *args)
 
-    if batch > 1:
+    # A batch holds every draw's result at once, which large Grams do not allow.
+    floats = batch > 1 and sum(value.size for value in jax.tree.leaves(jax.eval_shape(one, count)))
+    if batch > 1 and len(weights) * floats <= BATCH_FLOATS:
         positions = jnp.arange(len(weights))
         values, kept = jax.lax.map(one, positions, batch_size=batch), weights * (positions < count)
         return jax.tree.map(lambda stack: jnp.tensordot(kept, stack, 1), values) if average else values

@@ -26,11 +26,12 @@ def results_version(tags: Mapping[str, str]) -> int:
 
 def numerics() -> dict[str, str]:
     """A resumed run equals an undisturbed one if these are unchanged."""
-    import jax
+    from fl.accelerator import devices
 
-    device = jax.devices()[0]
+    device, *others = devices()
     kind = platform.machine() if device.platform == "cpu" else device.device_kind
-    return _versions(LIBRARIES) | {"device": f"{device.platform} ({kind})"}
+    count = f"{len(others) + 1} × " if others else ""  # It sets the size of each device's batch.
+    return _versions(LIBRARIES) | {"device": f"{device.platform} ({count}{kind})"}
 
 
 @cache

@@ -11,8 +11,10 @@ import pytest
 from benchmarks.batched import cases, cuda_faults, largest_gap, lowering_for_cuda
 from fl import accelerator, batching, memory
 from fl.errors import InputError
-from fl.inference import chains
+from fl.fitting import problem_of
+from fl.inference import chains, posterior
 from fl.inference.binding import HOMES
+from fl.models import BNN
 
 GIB = 2**30
 KEY = jax.random.key(0)
@@ -141,6 +143,21 @@ def test_many_chains_share_one_buffer_and_give_the_same_bits(batch, monkeypatch)
     with lowering_for_cuda() as programs:
         jax.tree.map(np.testing.assert_array_equal, chains.advance_chains(*arguments), roomy)
     assert "tensor<50x3xf64>" in programs[0]
+
+
+def test_large_grams_are_summed_one_by_one_and_not_held_for_a_whole_batch(monkeypatch):
+    x, rng = np.linspace(-1, 1, 40), np.random.default_rng(0)
+    model, rows, y, _ = problem_of(BNN(width=2), x[:3], x[:3])
+    theta = {name: rng.normal(size=(6, *value.shape)) for name, value in model.theta().items()}
+    draws = posterior.Posterior(model, rows, y, theta, posterior.equal_weights(6))
+    wanted, batches, mapped = draws.gram(x), [], jax.lax.map
+    monkeypatch.setattr(posterior, "batched", lambda: True)
+    monkeypatch.setattr(posterior, "BATCH_FLOATS", 40_000)
+    monkeypatch.setattr(jax.lax, "map", lambda *given, **size: batches.append(size) or mapped(*given, **size))
+    np.testing.assert_allclose(draws.gram(x), wanted)
+    assert not batches
+    np.testing.assert_allclose(draws.gram(x[:5]), wanted[:5, :5])
+    assert batches
 
 
 def test_a_device_that_runs_out_of_memory_is_explained(batch, monkeypatch):

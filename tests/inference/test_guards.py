@@ -1,5 +1,7 @@
 import re
+from types import SimpleNamespace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -10,8 +12,9 @@ from fl.config.adapters.method import idle_flags
 from fl.config.files import build_config
 from fl.errors import InputError
 from fl.experiment import prepare
-from fl.inference import Problem, chosen_method, guards
-from fl.models import build_model
+from fl.fitting import problem_of
+from fl.inference import HMC, MAP, Problem, chosen_method, guards
+from fl.models import GP, build_model
 
 
 @pytest.mark.parametrize(("method", "option"), [("hmc", "chains"), ("empirical-bayes", "starts")])
@@ -24,11 +27,29 @@ def test_batched_copies_all_count_against_memory(method, option, monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"total": room_for_four}))
     monkeypatch.setattr(guards, "cores", lambda: 2)
 
-    monkeypatch.setattr(guards, "batched", lambda: False)
+    monkeypatch.setattr("fl.accelerator.batched", lambda: False)
     guards.check_memory(chosen)
-    monkeypatch.setattr(guards, "batched", lambda: True)
+    monkeypatch.setattr("fl.accelerator.batched", lambda: True)
     with pytest.raises(InputError, match=f"lower `method.{option}`"):
         guards.check_memory(chosen)
+
+
+@pytest.mark.parametrize(
+    ("model", "method", "floats", "remedy"),
+    [
+        (GP(learn="noise"), HMC(chains=8), None, "lower `method.chains` to 3"),
+        (GP(likelihood="bernoulli", learn="variance"), MAP(starts=8), 11 * 100**2, "lower `method.starts`"),
+    ],
+)
+def test_chains_and_starts_must_fit_on_the_accelerator(model, method, floats, remedy, monkeypatch):
+    problem = problem_of(model, np.arange(100.0), np.arange(100) % 2)
+    floats = floats or problem.model.working_floats(100)
+    card = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": int(3.5 * 8 * floats / 0.8)})
+    monkeypatch.setattr("fl.accelerator.devices", lambda: [card] * 4)
+    guards.check_memory(method.bind(problem, jax.random.key(0)))
+    monkeypatch.setattr("fl.accelerator.devices", lambda: [card])
+    with pytest.raises(InputError, match=f"the accelerator gives this process .*{remedy}"):
+        guards.check_memory(method.bind(problem, jax.random.key(0)))
 
 
 @pytest.fixture

@@ -49,6 +49,7 @@ CASES = {
     "words that a table reads as missing": (thrice("none", "NA", "-"), [2, 1, 0], [2, 1, 0]),
     "ranges": (thrice(">50K", "<=50K", ">50K"), [1, 0, 1], [1, 0, 1]),
     "dates": (thrice("2021-01-01", "2020-01-01", "2022-01-01"), [1, 0, 2], [1, 0, 2]),
+    "a word among digits": (thrice("2", "1", "other"), "real numbers", [1, 0, 2]),
     "integers": (thrice(10, 9, -1), NUMBERS, [2, 1, 0]),
     "digits": (thrice("10", "9", "-1"), NUMBERS, [2, 1, 0]),
     "one number in two spellings": (thrice("1", "2", "01.0"), NUMBERS, [0, 1, 0]),

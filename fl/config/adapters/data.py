@@ -15,9 +15,10 @@ from fl.config.references import ARRAYS, IN_MEMORY, Reference, is_reference
 from fl.config.teacher import LAWS, SIZES, TeacherOptions
 from fl.config.user_code import Code
 from fl.config.wording import in_flags
+from fl.data.array_labels import are_labels
 from fl.data.dataset import MAX_PROBES, Dataset
 from fl.data.downstream import Downstream, downstream_tasks
-from fl.data.labelled_arrays import as_classes, is_text, with_text_labels
+from fl.data.labelled_arrays import as_asked, as_classes, with_text_labels
 from fl.data.labels import Labels
 from fl.data.table.options import TableOptions
 from fl.data.teacher import Teacher, UniformTeacher
@@ -126,8 +127,7 @@ def dataset_of(config: Config, code: Code) -> Dataset:
             raise InputError(
                 "this config's rows were arrays; give them again, as fl.run(config, data=(x, y))"
             )
-        given = code.objects["data.file"]
-        return _for_the_likelihood(as_classes(given, labels) if labels else given, config)
+        return _for_the_likelihood(as_asked(code.objects["data.file"], labels), config)
     dataset = source_of(replace(config.data, labels=labels), code).load(config.streams)
     if labels and not dataset.classes:
         dataset = as_classes(dataset, labels)  # A teacher of the user's own has drawn them as numbers.
@@ -157,7 +157,7 @@ def downstream_of(config: Config, dataset: Dataset, code: Code) -> Downstream:
 def _arrays(given: tuple | list) -> Dataset:
     if len(given) not in (2, 4):
         raise InputError(f"the data are {len(given)} arrays; give (x, y) or (x, y, x_test, y_test)")
-    if is_text(given[1]):
+    if are_labels(given[1], asked=True):
         blank = [np.zeros(len(each)) if place % 2 else each for place, each in enumerate(given)]
         return with_text_labels(_arrays(blank), given[1], given[3] if given[2:] else ())
     (x, y), names = as_pairs(*given[:2]), column_names(given[0])

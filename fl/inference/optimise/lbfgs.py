@@ -14,6 +14,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
+from fl.batching import only_if
 from fl.inference.method import Problem
 from fl.inference.optimise.objective import Evaluation, Objective, Point, Vector
 
@@ -86,7 +87,7 @@ class LBFGS:
     def __call__(
         self, shared: tuple, state: tuple[Point, Search], key: PRNGKeyArray, step: Array
     ) -> tuple[tuple[Point, Search], dict[str, Array]]:
-        state = jax.lax.cond(state[1].done, lambda: state, lambda: self._try(shared[0], *state, key))
+        state = only_if(~state[1].done, lambda: self._try(shared[0], *state, key), state)
         return state, {"loss": state[1].at.value}
 
     def _try(self, problem: Problem, point: Point, search: Search, key: PRNGKeyArray) -> tuple[Point, Search]:

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from fl.accelerator import held_together
+from fl.backend import cores
 from fl.gaussian import Scalar
 from fl.inference.method import Problem
 from fl.inference.optimise.objective import Objective, Point, theta_of, weight_names
@@ -58,12 +60,16 @@ class ModeFinder(Optimiser):
 
     def derived(self) -> dict[str, Any]:
         model = self.problem.model
-        if model.likelihood and (shape := readout_shape(self.problem)):
-            remedy = "use `method=HMC()` or `VI`, or a model of few features"
-            require_memory(working_floats(len(self.problem.x), *shape), "the readout's curvature", remedy)
         size = sum(model.theta()[name].size for name in weight_names(model))
         usual = 4 if not size else 8 if size <= SMALL_NETWORK else 1
-        return super().derived() | {self.copies_option: getattr(self, self.copies_option) or usual}
+        copies = getattr(self, self.copies_option) or usual
+        if model.likelihood and (shape := readout_shape(self.problem)):
+            at_once = held_together(copies, cores()) if model.has_explicit_readout() else 1
+            remedy = f"lower `method.{self.copies_option}`, or " * (at_once > 1)
+            remedy += "use `method=HMC()` or `VI`, or a model of few features"
+            floats = at_once * working_floats(len(self.problem.x), *shape)
+            require_memory(floats, "the readout's curvature", remedy, on_device=True)
+        return super().derived() | {self.copies_option: copies}
 
     def initial_points(self) -> dict[str, np.ndarray]:
         """Gradients do not carry a cosine unit to a far frequency, so later starts draw wider ones.

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from fl.batching import only_if
 from fl.gaussian import Scalar
 from fl.inference.guards import DOUBTFUL_CONDITION, HOPELESS_CONDITION
 from fl.inference.method import Problem
@@ -99,8 +100,8 @@ class Objective:
 
             kappa = condition(problem, restore(vector), key)
             level = barrier, jnp.zeros_like(vector)
-            barrier, push = jax.lax.cond(
-                kappa > BARRIER_CONDITION, jax.value_and_grad(height), lambda _: level, vector
+            barrier, push = only_if(
+                kappa > BARRIER_CONDITION, lambda: jax.value_and_grad(height)(vector), level
             )
             value, gradient = jnp.where(kappa < HOPELESS_CONDITION, value + barrier, jnp.inf), gradient + push
         sound = jnp.isfinite(value) & jnp.isfinite(gradient).all()

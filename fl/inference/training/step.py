@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PRNGKeyArray, ScalarLike
 
+from fl.batching import only_if
 from fl.gaussian import Scalar
 from fl.inference.method import Problem
 from fl.inference.optimise.adam import warm_cosine
@@ -98,7 +99,7 @@ class Stepper:
         task, peak = shared
         rate = peak * warm_cosine((step + 0.5) / task.steps) if self.anneals else peak
         running = member.status == Status.RUNNING
-        return jax.lax.cond(running, lambda: self._moved(task, rate, member, key), lambda: member), {}
+        return only_if(running, lambda: self._moved(task, rate, member, key), member), {}
 
     def _moved(self, task: Task, rate: Array, member: Member, key: PRNGKeyArray) -> Member:
         batch = minibatch(task.training, key, self.batch_size)
@@ -108,7 +109,7 @@ class Stepper:
         member = member._replace(weights=weights, moments=moments, steps=member.steps + 1)
         if task.held_out is not None:
             due = (member.steps % task.check_every == 0) | (member.steps == task.steps)
-            member = jax.lax.cond(due, lambda: _validated(task, member), lambda: member)
+            member = only_if(due, lambda: _validated(task, member), member)
         sound = jnp.abs(value) < BLOW_UP * (1 + jnp.abs(member.first_loss))
         return member._replace(status=jnp.where(sound, member.status, Status.DIVERGED))
 
