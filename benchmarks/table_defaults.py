@@ -41,7 +41,7 @@ MADE_UP = {
 REAL: dict[str, tuple[int, dict[str, Any]]] = {
     "diabetes": (300, {}),
     "mcycle": (90, {}),
-    "penguins": (200, {"target": "body_mass_g"}),
+    "penguins": (200, {"target": ("body_mass_g",)}),
     "winequality-red": (300, {}),
     "concrete": (300, {}),
     "energy": (300, {}),
@@ -94,7 +94,7 @@ def summary(fits: pd.DataFrame) -> str:
     fits.insert(fits.columns.get_loc("rmse") + 1, "ratio", fits["rmse"] / fits["gp"])
     near, covering = (fits["ratio"] <= WORST_RATIO).sum(), fits["coverage"].between(*COVERAGE).sum()
     return (
-        f"{fits.to_string(index=False, float_format='{:.3f}'.format)}\n"
+        f"{fits.to_string(index=False, float_format='{:.4g}'.format)}\n"
         f"Of {len(fits)} tables, {near} are within {WORST_RATIO} times the GP's RMSE, {covering} cover "
         f"{COVERAGE[0]:.0%} to {COVERAGE[1]:.0%}, and {fits['converged'].sum()} converged.\n"
         f"RMSE over the GP's: geometric mean {np.exp(np.log(fits['ratio']).mean()):.3f}, "
