@@ -11,7 +11,7 @@ from fl.config import Config, ModelConfig
 from fl.config.adapters.data import dataset_of, downstream_of
 from fl.config.adapters.likelihood import likelihood_flags
 from fl.config.adapters.method import flags_of, method_of, takes_missing_targets
-from fl.config.adapters.model import built_for, resolved_model
+from fl.config.adapters.model import built_for, resolved_model, takes_raw_targets
 from fl.config.files import build_config, settings_of
 from fl.config.model import UsualKind
 from fl.config.user_code import Code, explained
@@ -106,7 +106,8 @@ def prepare(
     if dataset is None and config.data.file is None and config.data.n_train > QUICK_ROWS:
         spec = resolved_model(config, code)[1]
         check_size(built(spec, config.data.dim, config.stream("features")), config.data.n_train)
-    flags, model, dataset = model_for(config, code, dataset or dataset_of(config, code))
+    dataset = dataset or dataset_of(config, code, raw_targets=takes_raw_targets(config, code))
+    flags, model, dataset = model_for(config, code, dataset)
     check_size(model, len(dataset.x_train))
     if config.data.planted and PLANTED not in dataset.source:
         check_rows(model, dataset.x_train, dataset.y_train)

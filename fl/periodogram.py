@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy import fft, optimize
+from scipy import fft
 
 CELLS_PER_VALUE, OVERSAMPLING, MOST_CELLS = 8, 8, 2**16
 OBLIQUE_TRIES, OBLIQUE_ROWS = 4096, 1000
@@ -100,6 +100,8 @@ def _oblique(x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> list[np.
     x, y = x[some], (y - y.mean(0))[some]
     if dim == 1 or not y.any():
         return []
+    from scipy import optimize
+
     y = y / np.linalg.norm(y)
 
     def power(cycles: np.ndarray) -> np.ndarray:

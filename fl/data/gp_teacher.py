@@ -1,7 +1,7 @@
 """Rows drawn from a known kernel. The kernel, the input range and the teacher's seed fix the function."""
 
 import dataclasses
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ from fl.seeds import Streams
 GOOD_ENOUGH = 1e-6
 """An expansion whose covariance is off by less than this share of the variance needs no anchors."""
 LINE_ANCHORS, ANCHORS = 4 * ROWS, 16 * ROWS
+OF_ROWS = ("n_train", "n_test", "noise", "gap", "shift")
+"""Options that leave the function alone."""
 
 
 class GPTeacher(UniformTeacher):
@@ -111,7 +113,8 @@ class GPTeacher(UniformTeacher):
     def require_rows(self, tasks: int = 1) -> None:
         super().require_rows(self.tasks)
         if isinstance(self.kernel, str):
-            each = FREQUENCIES * (self.dim + 2 * ANCHORS) + (self.depth - 1) * DEEP_WIDTH**2 / 2
+            anchors = LINE_ANCHORS if self.dim == 1 else ANCHORS
+            each = FREQUENCIES * (self.dim + 2 * anchors) + (self.depth - 1) * DEEP_WIDTH**2 / 2
             floats = 4 * len(factors(parse(self.kernel))) * each
             require_memory(floats, "the teacher's expansion", "lower `data.dim` or `data.depth`")
         else:
@@ -144,14 +147,29 @@ class GPTeacher(UniformTeacher):
 
     def process(self, streams: Streams) -> tuple[Process, float]:
         """What the functions are drawn from, and its covariance error at typical training and test rows."""
+        if type(self) is GPTeacher and isinstance(self.kernel, str):
+            options = {name: value for name, value in self.options().items() if name not in OF_ROWS}
+            process, unit = _latest_process(streams("teacher").entropy, **options)
+        else:
+            process, unit = self._process(streams)
+        typical = np.vstack([self.law.training(unit[: ROWS // 2]), self.law.test(unit[ROWS // 2 :])])
+        return process, _covariance_error(process, typical)
+
+    def _process(self, streams: Streams) -> tuple[Process, Inputs]:
+        """With the points of the unit cube at which it is checked."""
         kernel, rng = self.true_kernel(streams), np.random.default_rng(streams("teacher").spawn(2)[1])
         process = Process(kernel, expand(kernel, rng, self.dim), np.empty((0, self.dim)))
         unit = rng.random((ROWS, self.dim))
         low, high = self.input_range
         if _covariance_error(process, low + (high - low) * unit) > GOOD_ENOUGH:
             process = dataclasses.replace(process, anchors=_anchors(self, rng))
-        typical = np.vstack([self.law.training(unit[: ROWS // 2]), self.law.test(unit[ROWS // 2 :])])
-        return process, _covariance_error(process, typical)
+        return process, unit
+
+
+@lru_cache(maxsize=1)
+def _latest_process(seed: int, **options: Any) -> tuple[Process, Inputs]:
+    """A run's shifted test sets, and a sweep's neighbouring cells, draw other rows from the same process."""
+    return GPTeacher(**options)._process(Streams(seed))
 
 
 def _structure(kernel: Kernel, probes: Inputs) -> tuple[np.ndarray | None, np.ndarray | None]:

@@ -9,8 +9,6 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 from jaxtyping import Float
-from scipy.optimize import brentq
-from scipy.stats import qmc
 
 from fl.errors import InputError
 
@@ -39,12 +37,11 @@ class Spectra(NamedTuple):
         values = self.student
         if not noise > 0:
             raise InputError("the predicted learning curve needs a student with some noise")
-
-        def excess(log_h: float) -> float:
-            return noise**2 / np.exp(log_h) + (values / (values + np.exp(log_h))).sum() - rows
-
-        low, high = np.log(noise**2 / rows), np.log((noise**2 + values.sum()) / rows)
-        h = float(np.exp(brentq(excess, low - 1, high + 1)))
+        # nh − σ² − Σ Λh/(Λ + h) is convex with the slope n(1 − γ), so Newton's steps fall to its root.
+        h, last = float(noise**2 + values.sum()) / rows, np.inf
+        while h < last:
+            shares = values / (values + h)
+            last, h = h, float((noise**2 + values @ (h / (values + h)) ** 2) / (rows - shares @ shares))
         return h, float(((values / (values + h)) ** 2).sum() / rows)
 
     def error(self, rows: int | float, noise: float, student_noise: float | None = None) -> float:
@@ -57,6 +54,10 @@ class Spectra(NamedTuple):
 
 def quadrature(count: int, dim: int) -> Float[np.ndarray, "count dim"]:
     """A Sobol' set in the open unit cube, which in one dimension is the midpoint rule."""
+    if dim == 1 and count.bit_count() == 1:  # These runs are spared the import of SciPy's statistics.
+        return (np.arange(count)[:, None] + 0.5) / count
+    from scipy.stats import qmc
+
     return qmc.Sobol(dim, scramble=False).random(count) + 0.5 / count
 
 

@@ -5,9 +5,10 @@ import pytest
 from scipy import stats
 
 from fl.config import Config, DataConfig, ModelConfig, Seeds
-from fl.data import load_dataset
+from fl.data import GPTeacher, load_dataset
 from fl.data.teacher import teacher_process
 from fl.errors import InputError
+from fl.seeds import Streams
 
 
 def draw(seeds=None, **options):
@@ -152,3 +153,19 @@ def test_scales_beyond_floating_point_are_refused(options):
 def test_a_hundred_thousand_rows_extend_a_hundred():
     large = draw(teacher="matern32", n_train=100_000)
     np.testing.assert_array_equal(large.y_train[:100], draw(teacher="matern32").y_train)
+
+
+def test_shifts_share_one_process_and_have_the_rows_of_a_teacher_that_shares_nothing():
+    class Apart(GPTeacher):
+        pass
+
+    teacher = GPTeacher("matern32", n_train=3, n_test=5)
+    first = teacher.process(Streams(4))[0]
+    assert teacher.shifted(1.5).process(Streams(4))[0] is first
+    for other, streams in (
+        (teacher.shifted(1.5), Streams(4)),
+        (teacher, Streams(4, {"teacher": 5})),
+        (teacher.replace(lengthscale=0.2), Streams(5)),
+    ):
+        shared, own = other.load(streams), Apart(**other.options()).load(streams)
+        assert (shared.digest(), shared.source) == (own.digest(), own.source)

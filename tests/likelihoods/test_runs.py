@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from unittest import mock
 
 import jax
 import numpy as np
@@ -12,6 +13,9 @@ from sklearn.metrics import log_loss
 
 import fl
 from fl.cli import main
+from fl.config.files import build_config
+from fl.data.table import load
+from fl.experiment import prepare
 from fl.metrics import evaluate
 from fl.plots import run_figures
 from fl.runs.summary import Facts, details, finding, subject
@@ -119,3 +123,20 @@ def test_arrays_of_labels_need_no_test_rows(store):
     run = fl.run(SMALL, data=(x, np.where(x > 0, "yes", "no")), store=store, progress=False)
     assert run.predict([-1.0, 1.0]).labels.tolist() == ["no", "yes"]
     assert (run.artifacts / "figures" / "confusion.png").exists()
+
+
+def test_a_likelihood_of_the_users_gets_a_tables_own_counts_from_one_reading(tmp_path, monkeypatch):
+    counts, path, source = [3, 0, 7, 1, 12, 5, 2, 9], tmp_path / "counts.csv", tmp_path / "poisson.py"
+    path.write_text("depth,count\n" + "\n".join(f"{100 + 7 * row},{n}" for row, n in enumerate(counts)))
+    source.write_text(
+        "import jax, fl\n"
+        "class Poisson(fl.likelihoods.Likelihood):\n"
+        "    def log_prob(self, y, f): return jax.scipy.stats.poisson.logpmf(y, jax.numpy.exp(f))\n"
+        "    def sample(self, key, f): return jax.random.poisson(key, jax.numpy.exp(f))\n"
+    )
+    monkeypatch.setattr(load, "read_table", reads := mock.Mock(wraps=load.read_table))
+    settings = {"data.file": str(path), "model.kind": "gp", "model.likelihood": f"{source}:Poisson"}
+    dataset = prepare(build_config(settings)).dataset
+    assert reads.call_count == 1
+    assert dataset.y_train[:, 0].tolist() == [counts[row] for row in dataset.source["train_rows"]]
+    assert dataset.x_train.std() == pytest.approx(1)

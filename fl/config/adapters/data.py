@@ -119,8 +119,8 @@ def _for_the_likelihood(dataset: Dataset, config: Config) -> Dataset:
     return replace(dataset, classes=(), truth=None, notes=tuple(notes))
 
 
-def dataset_of(config: Config, code: Code) -> Dataset:
-    """The rows that a config reads or draws."""
+def dataset_of(config: Config, code: Code, raw_targets: bool = False) -> Dataset:
+    """The rows that a config reads or draws. With `raw_targets`, a table's targets keep their units."""
     labels = labels_of(config)
     if config.data.file == ARRAYS:
         if "data.file" not in code.objects:
@@ -128,7 +128,12 @@ def dataset_of(config: Config, code: Code) -> Dataset:
                 "this config's rows were arrays; give them again, as fl.run(config, data=(x, y))"
             )
         return _for_the_likelihood(as_asked(code.objects["data.file"], labels), config)
-    dataset = source_of(replace(config.data, labels=labels), code).load(config.streams)
+    source = source_of(replace(config.data, labels=labels), code)
+    dataset = (
+        source.load(config.streams)
+        if isinstance(source, Teacher)
+        else source.load(config.streams, raw_targets)
+    )
     if labels and not dataset.classes:
         dataset = as_classes(dataset, labels)  # A teacher of the user's own has drawn them as numbers.
     dataset = _for_the_likelihood(dataset, config)

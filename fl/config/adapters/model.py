@@ -130,6 +130,13 @@ def resolved_model(config: Config, code: Code, units: Units | None = None) -> tu
     return showing(model, shown), spec
 
 
+def takes_raw_targets(config: Config, code: Code) -> bool:
+    """A likelihood of the user's own is given a table's targets in their own units, as counts must be."""
+    if config.data.file is None or not any(map(is_reference, (config.model.kind, config.model.likelihood))):
+        return False
+    return likelihood_flags(resolved_model(config, code)[1].likelihood) is None
+
+
 def built_for(spec: ModelSpec, config: Config, dataset: Dataset) -> Model:
     rows = Rows(dataset.x_train, dataset.y_train, dataset.errors_train, dataset.classes)
     return built(spec, len(dataset.inputs), config.stream("features"), rows)

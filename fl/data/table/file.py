@@ -40,7 +40,12 @@ class TableFile(TableOptions):
     file: str = field(kw_only=False)
     labels: Labels | None = None
 
-    def load(self, seed: int | Streams = 0) -> Dataset:
-        """The training and test rows. The seed decides which are held out."""
-        load = load_images if is_idx(self.file) else load_rows
-        return load(self, Streams.of(seed)("split"), self.labels)
+    def load(self, seed: int | Streams = 0, raw_targets: bool = False) -> Dataset:
+        """The training and test rows. The seed decides which are held out.
+
+        With `raw_targets`, only the inputs are standardised.
+        """
+        split = Streams.of(seed)("split")
+        if is_idx(self.file):
+            return load_images(self, split, self.labels)
+        return load_rows(self, split, self.labels, raw_targets)

@@ -25,8 +25,13 @@ Chosen = tuple[Observations, np.ndarray]
 """A file, and which of its rows are used."""
 
 
-def load_rows(options: TableOptions, split: np.random.SeedSequence, labels: Labels | None = None) -> Dataset:
-    """With `labels`, even a target of numbers is classified."""
+def load_rows(
+    options: TableOptions,
+    split: np.random.SeedSequence,
+    labels: Labels | None = None,
+    raw_targets: bool = False,
+) -> Dataset:
+    """With `labels`, even a target of numbers is classified. `raw_targets` are never standardised."""
     assert options.file is not None
     refuse_idle_options([path for path in (options.file, options.test_file) if path is not None], options)
     table = read_table(options.file, options)
@@ -59,7 +64,7 @@ def load_rows(options: TableOptions, split: np.random.SeedSequence, labels: Labe
     seen, unseen, kept = subsets(options, split, classes_of(train, train_rows), classes_of(test, test_rows))
     train_rows, test_rows = train_rows[seen], test_rows[unseen]
 
-    dataset = _standardised(roles, (train, train_rows), (test, test_rows), options.standardize)
+    dataset = _standardised(roles, (train, train_rows), (test, test_rows), options.standardize, raw_targets)
     rows = [
         np.hstack([each.x[rows], each.y[rows]]) for each, rows in ((train, train_rows), (test, test_rows))
     ]
@@ -110,7 +115,7 @@ def _summary(roles: Roles) -> list[str]:
     ]
 
 
-def _standardised(roles: Roles, train: Chosen, test: Chosen, standardize: bool) -> Dataset:
+def _standardised(roles: Roles, train: Chosen, test: Chosen, standardize: bool, raw_targets: bool) -> Dataset:
     features = tuple(name for column in roles.inputs.values() for name in column.features)
     names = tuple(column.name for column in roles.targets.values())
     (x, y), (x_test, y_test) = ((observed.x[rows], observed.y[rows]) for observed, rows in (train, test))
@@ -120,7 +125,7 @@ def _standardised(roles: Roles, train: Chosen, test: Chosen, standardize: bool) 
         )
     x_units, y_units = Units.identity(len(features)), Units.identity(len(names))
     if standardize:
-        x_units, y_units = Units.standard(x), Units.standard(y)
+        x_units, y_units = Units.standard(x), y_units if raw_targets else Units.standard(y)
         # Scaling would put a rare category far from all the others.
         indicator = [column.kind == "category" for column in roles.inputs.values() for _ in column.features]
         x_units = replace(x_units, scale=np.where(indicator, 1.0, x_units.scale))
