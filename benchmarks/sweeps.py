@@ -18,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -158,16 +159,28 @@ def _copy_run(sql: sqlite3.Connection, original: str, key: str) -> None:
 
 
 def _peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return (
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    )
+
+
+def _allocated_megabytes(function: Callable[[], object]) -> float:
+    """Unlike the process's peak, this leaves out the libraries, and counts memory that is used again."""
+    tracemalloc.start()
+    function()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
 
 
 def _source(cells: int) -> dict[str, Any]:
+    trend = {"metric": "f/error", "log": True, "slope": "model.lengthscale", "expect": "above"}
     return {
         "title": "scale",
         "base": SMALL_FIT,
         "replicates": SEEDS,
         "grid": {"model.lengthscale": [0.1 + point / 100 for point in range(cells // SEEDS)]},
-        "hypotheses": [{"metric": "f/error", "log": True, "slope": "model.lengthscale", "expect": "above"}],
+        "hypotheses": [{"claim": "The error rises with the lengthscale."} | trend],
         "figures": [{"metric": ["f/error", "kernel/error"], "x": "model.lengthscale", "log": True}],
     }
 
@@ -178,7 +191,7 @@ def _scale(cells: int) -> Figures:
         first = fl.sweep(_source(2 * SEEDS), store=store, seed=SEEDS, replicates=1, progress=False)
         original, report = first.frame["run_id"][0], partial(cli.main, ["report", "--store", folder])
         report()
-        memory, disk = _peak_megabytes(), (store / "mlflow.db").stat().st_size
+        disk = (store / "mlflow.db").stat().st_size
         sql = sqlite3.connect(store / "mlflow.db")
         sql.execute("PRAGMA synchronous = OFF")
 
@@ -188,8 +201,9 @@ def _scale(cells: int) -> Figures:
         sweep = partial(fl.sweep, _source(cells), store=store, progress=False)
         with mock.patch("fl.studies.sweep.run_cell", copy):
             figures = {"driver, s": _seconds(sweep) - sum(copying)}
-            figures["driver's growth in peak memory, MB"] = _peak_megabytes() - memory
+            figures["its peak memory, MB"] = _peak_megabytes()
             figures["the finished sweep again, s"] = _seconds(sweep)
+            figures["the most that it allocates for that, MB"] = _allocated_megabytes(sweep)
         assert len(copying) == cells
         figures["fl report, s"] = _seconds(report)
         figures["report.html, MB"] = (store / "report.html").stat().st_size / 1e6
