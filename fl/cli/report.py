@@ -10,6 +10,7 @@ import tyro
 
 from fl.cli.output import print_json
 from fl.cli.parsing import Shared, parse
+from fl.runs.interpreter import importing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,8 +32,9 @@ class Report(Shared):
 def main(args: list[str]) -> None:
     options = parse(Report, args, "fl report")
     with contextlib.redirect_stdout(sys.stderr):
-        from fl.runs.store import Store
-        from fl.studies.reporting.report import REPORT, report
+        with importing():
+            from fl.runs.store import Store
+            from fl.studies.reporting.report import REPORT, report
 
         output = options.output or Store(options.store).root / REPORT
         written = report(

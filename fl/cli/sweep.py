@@ -9,6 +9,7 @@ import tyro
 
 from fl.cli.output import print_json
 from fl.cli.parsing import Shared, parse
+from fl.runs.interpreter import importing
 from fl.studies.planning.design import described
 from fl.studies.planning.plan import plan
 from fl.studies.planning.spec import FULL
@@ -82,7 +83,8 @@ def main(args: list[str]) -> None:
     options = parse(Sweep, args, "fl sweep")
     planned = plan(options.file, options.profile, options.seed, options.replicates)
     with contextlib.redirect_stdout(sys.stderr):
-        from fl.studies.sweep import carry_out, check_workers, opened, outdated_notice, usual_workers
+        with importing():
+            from fl.studies.sweep import carry_out, check_workers, opened, outdated_notice, usual_workers
 
         check_workers(options.workers, options.scheduler)
         study = opened(planned, options.store)

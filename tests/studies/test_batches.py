@@ -147,6 +147,8 @@ def test_a_worker_with_virtual_devices_batches_its_cells(store, empty_store, tmp
     # Only the worker, which starts JAX after this, has the devices.
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "3")
     together = fl.sweep(file, store=store, workers=1)
-    pd.testing.assert_frame_equal(numbers(together.frame), numbers(alone.frame), rtol=1e-5)
+    # R-hat ranks the distances from the median, and rounding decides the tie between the middle two.
+    frames = (numbers(study.frame).filter(regex="^(?!mcmc/rhat)") for study in (together, alone))
+    pd.testing.assert_frame_equal(*frames, rtol=1e-7)
     infos = [run.info for run in Store(store).search()]
     assert len(infos) == 3 and max(info.start_time for info in infos) < min(info.end_time for info in infos)

@@ -72,6 +72,9 @@ def _joined(task: Task, place: Place, held: contextlib.ExitStack) -> _Member | N
         held.enter_context(tracker.exclusive())
     else:
         held.enter_context((tracker := Tracker(store, run)).exclusive())
+        tracker.refresh()
+        if tracker.run.info.status == "FINISHED":  # `fl train --resume` has just ended it.
+            return None
         with explained():
             job = continuation(tracker, {option: settings[option] for option in CODE}, code)
         store.client.update_run(tracker.run_id, "RUNNING")
