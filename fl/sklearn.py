@@ -202,7 +202,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, _Estimator):
 
     Each parameter is the `--model.*` or `--inference.*` flag of that name, and None is its default on a
     table. `options` sets any other by dotted name, as in `{"model.output_bias": True}`. `features` is
-    a Flax module to use as the feature map.
+    a Flax module to use as the feature map. Giving any option of the model but its kind or likelihood turns
+    off the BNN's defaults for a table, unless `options` has `{"model.table_defaults": True}`.
 
     After `fit`, `config_` has every default resolved, `posterior_` holds the draws in standardised units,
     and `metrics_` has the method's diagnostics. Several targets share one kernel.

@@ -34,12 +34,12 @@ class NetworkOptions:
     module: OwnObject | None = None
     """A Flax module as the feature map, as file.py:name. The kind is then `module`."""
     width: OrUnset[Count] = UsualCount(128)
-    """Units in each hidden layer, or random features."""
+    """Units in each hidden layer, or random features; 64 under the defaults for a table."""
     widths: Annotated[tuple[Count, ...], Field(min_length=1)] | None = None
     """The units of each hidden layer, where they differ."""
     depth: OrUnset[Count] = UsualCount(1)
     """Hidden layers."""
-    activation: OrUnset[Activation] = UsualText("cos")
+    activation: OrUnset[Activation] = UsualText("cos")  # type: ignore[assignment]
     """The hidden units."""
     weight_scale: Positive | None = None
     """Prior sd of the hidden weights: √2 for relu, else 1."""
@@ -55,10 +55,10 @@ class NetworkOptions:
 @section
 class HyperOptions:
     lengthscale: Positive | None = None
-    """0.5 unless given, or 1 in a cnn, a module or your own kernel. It and the next three are in any
-    standardised units."""
+    """0.5 unless given; 1 in a cnn, a module or your own kernel; 2√inputs under the defaults for a table.
+    It and the next three are in any standardised units."""
     variance: Positive | None = None
-    """Prior variance of f; 1 unless given."""
+    """Prior variance of f; 1 unless given, or 2 under the defaults for a table."""
     noise: NonNegative | None = None
     """Noise sd. The teacher's unless given; learned on a file unless given."""
     smoothness: Positive | None = None

@@ -12,6 +12,7 @@ from fl.config.adapters.model import built_for, spec_of
 from fl.config.files import build_config, settings_of
 from fl.config.references import references_in
 from fl.config.run import Config
+from fl.config.unset import unmarked
 from fl.config.user_code import Code
 from fl.data.dataset import Dataset, Units
 from fl.errors import InputError
@@ -38,7 +39,8 @@ def has_code(config: Config) -> bool:
 def to_plain(config: Config, dataset: Dataset, posterior: Posterior) -> dict[str, Any]:
     """Nothing but dicts, tuples, text, numbers and NumPy arrays."""
     arrays = {"model": _leaves(posterior.model), "x": np.asarray(posterior.x), "y": np.asarray(posterior.y)}
-    return {"config": settings_of(config), "dataset": asdict(dataset), "posterior": vars(posterior) | arrays}
+    settings = {name: unmarked(value) for name, value in settings_of(config).items()}
+    return {"config": settings, "dataset": asdict(dataset), "posterior": vars(posterior) | arrays}
 
 
 @jax.enable_x64(True)

@@ -46,5 +46,7 @@ def is_usual(value: Any) -> bool:
 
 
 def unmarked(value: Any) -> Any:
-    """The plain value of a marked default."""
-    return Prior() if isinstance(value, Prior) else type(value).__bases__[-1](value)
+    """The same value, without any mark."""
+    if not is_usual(value):
+        return value
+    return next((plain(value) for plain in (str, int, float) if isinstance(value, plain)), Prior())

@@ -4,6 +4,7 @@ import pickle
 import tomllib
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 
@@ -12,6 +13,7 @@ from benchmarks import made_up, table_defaults
 from fl.cli.parsing import Shared, parse_with_settings
 from fl.config import Config, DataConfig, ModelConfig, Prior, resolve_model
 from fl.config.files import build_config, config_hash, settings_of, to_toml, with_absolute_paths
+from fl.config.saving import to_plain
 from fl.config.table_defaults import notes_on_defaults
 from fl.experiment import prepare
 from fl.runs.request import Request, budgets_of
@@ -150,6 +152,14 @@ def test_the_regressor_shares_them():
     assert resolve_model(Regressor()._config(), 9) == resolved("")
     narrow = Regressor(width=8, options={"model.table_defaults": True})
     assert resolve_model(narrow._config(), 9) == replace(resolved(""), width=8)
+
+
+def test_a_regressor_of_no_named_kind_is_saved_as_plain_values():
+    config = Regressor()._config()
+    experiment = prepare(config, prepare(build_config(DIABETES)).dataset)
+    draws = fl.inference.prior(experiment.method.problem, jax.random.key(0), draws=1)
+    saved = to_plain(experiment.config, experiment.dataset, draws)["config"]
+    assert {type(value).__module__ for value in saved.values()} == {"builtins"}
 
 
 @pytest.mark.slow
