@@ -50,6 +50,8 @@ def recipes_by_name() -> dict[str, Settings]:
         "sghmc": {"chains": 2, "warmup": 20, "draws": 20, "cycle_steps": 250},
         "mclmc": {"chains": 2, "warmup": 60, "draws": 40, "precision": "float32"},
     }
+    longer = {"chains": 2, "warmup": 40, "draws": 20, "cycle_steps": 1000}
+    approximations |= {f"{name}-long": {"method": name} | longer for name in ("sgld", "sghmc")}
     return {"gp": gp, "bnn": bnn} | {
         name: network | settings_of({"inference": {"method": name} | options})
         for name, options in approximations.items()
