@@ -45,19 +45,19 @@ def test_the_schedule_follows_from_the_measurements(case):
     assert (chosen[:4], needs_warmup(Schedule(*now), chosen)) == (Schedule(*expected)[:4], again)
 
 
-LADDER = Schedule(5, 6)
+LADDER, COLD = Schedule(5, 6), STUCK._replace(top_ess_per_draw=0.05, hotter_rungs=9)
 LAST_CASES = {
     "chains that mix are not thinned": (FINE._replace(ess_per_draw=0.11), LADDER, {}, LADDER),
     "slow ones are, to a fifth of a draw": (SLOW, LADDER, {}, LADDER._replace(thinning=3)),
     "by at most eight": (STUCK, LADDER, {}, LADDER._replace(thinning=8)),
     "within the budget": (STUCK._replace(gradient_work=1e6), LADDER, {}, LADDER._replace(thinning=2)),
     "not at a given effort": (STUCK, LADDER, {"effort": 5}, LADDER),
-    "a hotter ladder": (STUCK._replace(hotter_rungs=9), LADDER, {}, Schedule(5, 9, tiers=2)),
-    "only if they are stuck": (SLOW._replace(hotter_rungs=9), LADDER, {}, LADDER._replace(thinning=3)),
-    "and it is affordable": (STUCK._replace(hotter_rungs=90), LADDER, {}, LADDER._replace(thinning=8)),
-    "and no rungs were given": (STUCK._replace(hotter_rungs=9), LADDER, {"effort": 5, "rungs": 6}, LADDER),
+    "a hotter ladder": (COLD, LADDER, {}, Schedule(5, 9, tiers=2)),
+    "not if its top mixes": (COLD._replace(top_ess_per_draw=0.3), LADDER, {}, LADDER._replace(thinning=8)),
+    "or it costs too much": (COLD._replace(hotter_rungs=90), LADDER, {}, LADDER._replace(thinning=8)),
+    "or rungs were given": (COLD, LADDER, {"effort": 5, "rungs": 6}, LADDER),
     "at most three tiers": (
-        STUCK._replace(hotter_rungs=9),
+        COLD,
         LADDER._replace(tiers=3),
         {},
         LADDER._replace(tiers=3, thinning=8),
@@ -86,7 +86,7 @@ def test_a_ladder_is_spaced_to_even_out_its_rejections():
         0.5 * np.log1p(barrier.ladder(6) / 0.01), np.linspace(0, 1, 6) ** 2, atol=1e-12
     )
     hotter = barrier.hotter()
-    assert hotter.hottest() == pytest.approx(3 * 0.1 * np.e)
+    assert 0.01 + hotter.ladder(4)[-1] == pytest.approx((3 * 0.1 * np.e) ** 2)
     assert hotter.rungs_needed() == 1 + np.ceil(2 * (3 + 1.5 * np.log(3)))
 
 

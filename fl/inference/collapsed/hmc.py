@@ -11,13 +11,13 @@ from jaxtyping import Array, PRNGKeyArray
 from fl.errors import InputError
 from fl.inference.chains import Chains, advance_chains, init_chains
 from fl.inference.collapsed import lifting, schedule
-from fl.inference.collapsed.iteration import EXCHANGES, Rung, Shared, first_rung, step
+from fl.inference.collapsed.iteration import Rung, Shared, first_rung, step
 from fl.inference.collapsed.latent_variables import augmented
 from fl.inference.collapsed.moves import Target
 from fl.inference.collapsed.moves.hamiltonian import Reach, uses_short_trajectory
 from fl.inference.collapsed.moves.swaps import TOLERATED_DRIFT
 from fl.inference.collapsed.schedule import LENGTH, TRAJECTORIES, Measurements, Schedule, Trajectory
-from fl.inference.collapsed.tempering import Barrier, ladder
+from fl.inference.collapsed.tempering import EXCHANGES, TOP_EVIDENCE, Barrier, ladder
 from fl.inference.mcmc.diagnostics import diagnose
 from fl.inference.mcmc.sampler import MONITOR, Sampler, section_of
 from fl.inference.method import Plan, Problem, Progress, Records
@@ -220,11 +220,10 @@ class HMC(Sampler):
         if (diagnosis := diagnose(section_of(late, MONITOR), tails=False)) is None:
             return None
         target, barrier = self._target, self._barrier(progress)
-        # Noise as large as the targets' spread has already flattened every mode.
-        hotter = barrier.hotter() if barrier and barrier.hottest() < 0.5 * target.spread() else None
+        draws, top = self.chains * self.warmup // 2, barrier and diagnose({"top": late[TOP_EVIDENCE]}, False)
         return Measurements(
             rhat=diagnosis.rhat,
-            ess_per_draw=diagnosis.ess_bulk / (self.chains * self.warmup // 2),
+            ess_per_draw=diagnosis.ess_bulk / draws,
             sticky_units=float(late["sticky_units"].mean()) if "sticky_units" in late else None,
             short_trajectory=uses_short_trajectory(target),
             gradient_work=schedule.gradient_work(target),
@@ -232,7 +231,8 @@ class HMC(Sampler):
             stride=self._stride(progress.state),
             lifted_work=None if self._against_lifting() else lifting.step_work(target),
             labels=target.model.likelihood is not None and target.model.likelihood.kind is Bernoulli,
-            hotter_rungs=hotter.rungs_needed() if hotter else None,
+            top_ess_per_draw=top.ess_bulk / draws if top else None,
+            hotter_rungs=barrier.hotter().rungs_needed() if barrier else 0,
         )
 
     def _noise(self, progress: Progress) -> float:

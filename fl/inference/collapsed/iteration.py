@@ -17,9 +17,6 @@ from fl.inference.mcmc.sampler import near_centres, theta_records
 from fl.inference.method import Problem
 from fl.models import Theta
 
-EXCHANGES = "ladder/exchanges"
-"""The record whose mean is each pair of neighbouring rungs' rate of exchange."""
-
 
 class Rung(NamedTuple):
     """One noise level of one chain. Exchanges move θ, and the rest stays."""
@@ -126,10 +123,8 @@ def _round(shared: Shared, rungs: Rung, key: PRNGKeyArray, number: Array, parity
     info = {name: values[0] for name, values in statistics.items()}
     if count > 1:
         target = Target(*shared.problem[:3])
-        theta, traded = exchange(keys[0], target, rungs.theta, rungs.extra_variance, parity)
-        # Each pair is tried in every other round.
-        rungs, info[EXCHANGES] = rungs._replace(theta=theta), 2.0 * traded
-        info["exchange_acceptance"] = info[EXCHANGES].mean()
+        theta, exchanges = exchange(keys[0], target, rungs.theta, rungs.extra_variance, parity)
+        rungs, info = rungs._replace(theta=theta), info | exchanges
     return rungs, optax.tree.cast(info, rungs.extra_variance.dtype)
 
 

@@ -100,8 +100,10 @@ class Measurements(NamedTuple):
     """Of a lifted step; None if there can be none."""
     labels: bool = False
     """Whether θ holds Pólya-Gamma precisions."""
-    hotter_rungs: int | None = None
-    """How many a ladder with one more tier would need; None if there is no ladder, or no use in that."""
+    top_ess_per_draw: float | None = None
+    """Of the hottest rung's log evidence, if there is a ladder."""
+    hotter_rungs: int = 0
+    """How many that ladder would need with one more tier."""
 
 
 def most_leapfrogs(gradient_work: float) -> int:
@@ -143,7 +145,7 @@ def choose_schedule(measured: Measurements, now: Schedule, asked: Schedule) -> S
         return new
     # Chains that share one of several modes can agree by chance, but they stay slow.
     still_slow = slow and now.effort > 1 and not asked.effort
-    if (stuck or still_slow) and not asked.rungs and (new := _tempered(measured, now, stuck)) != now:
+    if (stuck or still_slow) and not asked.rungs and (new := _tempered(measured, now)) != now:
         return new
     if asked.effort:
         return now
@@ -170,15 +172,16 @@ def _with_more_effort(measured: Measurements, now: Schedule, asked: Schedule, st
     return longer if measured.short_trajectory and _work(measured, longer) <= MOST_WORK else now
 
 
-def _tempered(measured: Measurements, now: Schedule, stuck: bool) -> Schedule:
-    """With a ladder; or with a hotter one, if the chains are stuck in spite of theirs."""
+def _tempered(measured: Measurements, now: Schedule) -> Schedule:
+    """With a ladder; or with a hotter one, if even the hottest rung is slow."""
     affordable = int(MOST_WORK / _work(measured, now))
     if now.rungs == 1:
         rungs = min(rungs_needed(measured.observations), affordable)
         useful = rungs >= FEWEST_RUNGS and 0 < measured.observations <= MOST_TO_TEMPER
         return now._replace(rungs=rungs) if useful else now
-    if stuck and now.tiers < MOST_TIERS and (hotter := measured.hotter_rungs) and hotter <= affordable:
-        return now._replace(rungs=hotter, tiers=now.tiers + 1)
+    too_cold = measured.top_ess_per_draw is not None and measured.top_ess_per_draw < SLOW_ESS
+    if too_cold and now.tiers < MOST_TIERS and measured.hotter_rungs <= affordable:
+        return now._replace(rungs=measured.hotter_rungs, tiers=now.tiers + 1)
     return now
 
 

@@ -8,13 +8,15 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, ScalarLike
 
 from fl.gaussian import Scalar
-from fl.inference.collapsed.moves import Target
+from fl.inference.collapsed.moves import Info, Target
 from fl.models import Theta
 
 HOTTEST = 3.0
 """The factor by which each tier of an automatic ladder raises the noise."""
 MOST_RUNGS = 10
 """Of a first ladder."""
+EXCHANGES, TOP_EVIDENCE = "ladder/exchanges", "ladder/top_evidence"
+"""Records: one whose mean is each pair of neighbours' rate of exchange, and the hottest log evidence."""
 REJECTION = 0.5
 """Between neighbours, at which θ makes the most round trips for the work (Syed et al. 2022)."""
 
@@ -46,9 +48,6 @@ class Barrier(NamedTuple):
         noise, steps = max(noise, 1e-3), np.maximum(rejections, 0.01)
         return cls(noise, 0.5 * np.log1p(extras / noise**2), np.append(0, np.cumsum(steps)))
 
-    def hottest(self) -> float:
-        return float(self.noise * np.exp(self.levels[-1]))
-
     def hotter(self) -> "Barrier":
         """With one more tier, as steep as the top of this ladder."""
         slope, tier = np.diff(self.heights)[-1] / np.diff(self.levels)[-1], np.log(HOTTEST)
@@ -66,21 +65,23 @@ class Barrier(NamedTuple):
 
 def exchange(
     key: PRNGKeyArray, target: Target, thetas: Theta, extras: Array, parity: Array
-) -> tuple[Theta, Array]:
-    """Offer each even (or odd) rung's θ to the rung above. Returns the θs, and which neighbours traded."""
+) -> tuple[Theta, Info]:
+    """Offer each even (or odd) rung's θ to the rung above."""
     rung = jnp.arange(len(extras))
     partner = jnp.clip(jnp.where(rung % 2 == parity, rung + 1, rung - 1), 0, len(extras) - 1)
 
-    def gain(entry: tuple[Theta, Array]) -> Array:
+    def evidences(entry: tuple[Theta, Array]) -> Array:
         theta, variances = entry
-        there, here = jax.lax.map(lambda v: target._replace(extra_variance=v).log_evidence(theta), variances)
-        return there - here
+        return jax.lax.map(lambda v: target._replace(extra_variance=v).log_evidence(theta), variances)
 
-    gains = jax.lax.map(gain, (thetas, jnp.stack([extras[partner], extras], axis=1)))
+    there, here = jax.lax.map(evidences, (thetas, jnp.stack([extras[partner], extras], axis=1))).T
+    gains = there - here
     uniform = jax.random.uniform(key, rung.shape)[jnp.minimum(rung, partner)]
     traded = (jnp.log(uniform) < gains + gains[partner]) & (partner != rung)
     source = jnp.where(traded, partner, rung)
-    return jax.tree.map(lambda values: values[source], thetas), (traded & (partner > rung))[:-1]
+    rates = 2.0 * (traded & (partner > rung))[:-1]  # Each pair is tried every other time.
+    info = {EXCHANGES: rates, TOP_EVIDENCE: here[-1], "exchange_acceptance": rates.mean()}
+    return jax.tree.map(lambda values: values[source], thetas), info
 
 
 def annealing_variance(target: Target, done: Array, annealed: ScalarLike) -> Scalar:
