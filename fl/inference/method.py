@@ -139,6 +139,8 @@ class Method(Options, metaclass=_MethodType):
     """Whether it differentiates the model, which is then checked to have a gradient."""
     copies_option: ClassVar[str] = "chains"
     """The option that counts the computations which run side by side."""
+    added_state: ClassVar[tuple[str, ...]] = ()
+    """The parts of its state that an earlier release's checkpoint lacks, and that then start afresh."""
 
     if TYPE_CHECKING:  # `bind` sets these, which are not options.
         problem: Problem = field(init=False)

@@ -70,7 +70,9 @@ def restore(folder: Path, method: Method) -> tuple[Progress, Cost] | None:
     arrays = _read(folder) if folder.exists() else None
     if arrays is None:
         return None
-    state = with_leaves(method.init().state, under("state", arrays), "the checkpoint")
+    first = method.init().state
+    added = {name: leaf for name, leaf in leaves_of(first).items() if name.startswith(method.added_state)}
+    state = with_leaves(first, added | under("state", arrays), "the checkpoint")
     marks = {name: value.item() for name, value in under("marks", arrays).items()}
     records = under("records", arrays)
     return Progress(state, int(arrays["step"]), marks, [records] if records else []), Cost(*arrays["cost"])

@@ -43,6 +43,10 @@ def _is_empirical_bayes(cell: Subject) -> bool:
     return isinstance(cell.method, method_class("empirical-bayes"))
 
 
+def _has_stochastic_gradients(cell: Subject) -> bool:
+    return isinstance(cell.method, (method_class("sgld"), method_class("sghmc")))
+
+
 def _may_start_from_the_rows(cell: Subject) -> bool:
     """Whether it does depends on each replicate's rows."""
     if not isinstance(cell.method, Optimiser) or _is_empirical_bayes(cell):
@@ -65,6 +69,7 @@ CHANGES = (
         _may_lengthen_trajectories,
     ),
     Change(2, "rows that lack some of their targets are now kept", lambda cell: cell.has_gaps),
+    Change(2, "sgld and sghmc now start from a fit and are preconditioned", _has_stochastic_gradients),
     Change(2, "empirical Bayes has new starts and safeguards", _is_empirical_bayes),
     Change(2, "optimisers may now take some starts for a GP from its rows", _may_start_from_the_rows),
     Change(
