@@ -14,6 +14,7 @@ from fl.config.adapters.method import flags_of, method_of, takes_missing_targets
 from fl.config.adapters.model import built_for, resolved_model, takes_raw_targets
 from fl.config.files import build_config, settings_of
 from fl.config.model import UsualKind
+from fl.config.table_defaults import notes_on_defaults
 from fl.config.user_code import Code, explained
 from fl.data.dataset import Dataset
 from fl.data.downstream import Downstream
@@ -71,6 +72,7 @@ def model_for(config: Config, code: Code, dataset: Dataset) -> tuple[ModelConfig
         likelihood = "bernoulli" if len(dataset.targets) == 1 else "categorical"
         config = build_config(settings_of(config) | {"model.likelihood": likelihood})
     flags, spec = resolved_model(config, code, dataset.x_units)
+    dataset = replace(dataset, notes=(*dataset.notes, *notes_on_defaults(config.model, config.data.file)))
     standardised = dataset.y_units.shift.any() or (dataset.y_units.scale != 1).any()
     if standardised and likelihood_flags(spec.likelihood) is None:
         raw = dataset_of(replace(config, data=replace(config.data, standardize=False)), code)

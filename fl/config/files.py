@@ -27,10 +27,10 @@ Settings = dict[str, Any]
 
 PATHS = ("data.file", "data.test_file")
 _ADDED = {
-    "model": "module widths period scaling likelihood tail noise_varies_with",
+    "model": "module widths period scaling likelihood tail noise_varies_with table_defaults",
     "data": "planted input_law link indices tail outliers outlier_noise labels errors classes max_train "
     "max_test",
-    "inference": "trajectory momentum weight_decay rate_schedule validation patience",
+    "inference": "trajectory momentum weight_decay rate_schedule validation patience energy_variance",
 }
 ADDED = ("metrics", *(f"{section}.{name}" for section, names in _ADDED.items() for name in names.split()))
 """The options that the first release lacks."""

@@ -13,6 +13,7 @@ from fl.config.wording import in_flags
 from fl.errors import CodeError
 from fl.experiment import prior_key
 from fl.inference import Posterior, checked, run_method
+from fl.inference.mcmc.sampler import Sampler
 from fl.metrics import evaluate
 from fl.metrics.downstream import downstream_metrics
 from fl.metrics.evaluation import prior_of
@@ -21,6 +22,7 @@ from fl.runs import artifacts, descriptions
 from fl.runs.bar import Bar
 from fl.runs.checkpoints import Cost
 from fl.runs.datasets import log_dataset
+from fl.runs.forecast import Forecast
 from fl.runs.provenance import RESULTS_TAG, origin, results_version
 from fl.runs.request import CHANGEABLE, STORED_IN_FORMAT_1
 from fl.runs.result import Result
@@ -51,7 +53,10 @@ def carry_out(job: Job, functions: Mapping[str, Callable], tracker: Tracker, det
             bar.say("compiling")
             method = job.experiment.method
             with Watcher(tracker, signals, job.cost, detail.curve_points, job.experiment.dataset) as watcher:
-                progress = run_method(method, job.progress, [watcher, bar])
+                forecast = [Forecast(job.experiment.config)] * (
+                    detail.progress and isinstance(method, Sampler)
+                )
+                progress = run_method(method, job.progress, [watcher, bar, *forecast])
                 bar.say("checking")
                 posterior = with_teacher_curves(checked(method.finish(progress)), job.experiment.dataset)
             result = _measured(job, tracker, posterior, watcher.cost, bar, detail.figures)

@@ -19,6 +19,7 @@ from fl.config.files import (
     with_absolute_paths,
 )
 from fl.config.references import CODE, references_in
+from fl.config.table_defaults import has_table_defaults
 from fl.config.user_code import identity, placeless
 from fl.errors import InputError
 from fl.runs import FORMAT
@@ -117,18 +118,26 @@ class Request:
         """The config that a resume asks for, and its budgets as given. A whole `Config` replaces this one."""
         stored = settings_of(self.config)
         if isinstance(given, Config):
-            config, asked = given, budgets_of(given)
+            config, asked = self._with_its_own_defaults(given), budgets_of(given)
         else:
             config, asked = build_config(stored | given), self.asked
             if budgets_of(config) != budgets_of(self.config):
                 asked = asked | {name: value for name, value in budgets_of(config).items() if name in given}
                 config = build_config(stored | given | asked)
-        # Under a likelihood the model's defaults depend on the rows, which are not read yet.
-        if self.config.model.likelihood:
+        # Under a likelihood or on a table, the model's defaults depend on the rows, which are not read yet.
+        model = config.model
+        by_rows = model.table_defaults is not None or has_table_defaults(model, config.data.file)
+        if self.config.model.likelihood or by_rows:
             return config, asked
         # The method's options are compared once it has resolved them.
         self.refuse_changes(replace(config, model=resolve_model(config), inference=self.config.inference))
         return config, asked
+
+    def _with_its_own_defaults(self, given: Config) -> Config:
+        """A run that began without the defaults for a table, as the first release's did, goes on without."""
+        general = resolve_model(replace(given, model=replace(given.model, table_defaults=False)))
+        began_so = replace(general, table_defaults=given.model.table_defaults) == self.config.model
+        return replace(given, model=self.config.model) if began_so else given
 
     def refuse_changes(self, config: Config, extendable: bool = True) -> None:
         """Data files and the user's code may have moved, since their contents are checked apart."""

@@ -12,6 +12,7 @@ import pydantic
 from fl.config import Config, resolve_model
 from fl.config.files import Settings, build_config, settings_of, with_absolute_paths
 from fl.config.references import CODE, references_in
+from fl.config.table_defaults import refuse_mixed_defaults
 from fl.errors import InputError, nearest
 from fl.studies.planning.spec import CellOptions, Spec, Table, flat, several
 
@@ -161,6 +162,7 @@ def expand(spec: Spec, seed: int | None = None, replicates: int | None = None) -
     seeds = [build_config({SEED: each}).seed for each in seeds] if SEED in flat(spec.grid) else seeds
 
     points: dict[tuple, Point] = {}
+    models = []
     for name, each in slices.items():
         for values in itertools.product(*each.values()):
             chosen = dict(zip(each, values, strict=True))
@@ -168,6 +170,7 @@ def expand(spec: Spec, seed: int | None = None, replicates: int | None = None) -
                 config, options = _built(base, chosen, factors)
             except InputError as error:
                 raise InputError(f"at {described(chosen)}: {error}" if chosen else str(error)) from None
+            models.append((config.model, config.data.file))
             held = settings_of(replace(config, model=resolve_model(config))) | options.settings()
             # The user's own objects keep the names that the sweep gives them, which have no absolute path.
             held |= {
@@ -179,5 +182,6 @@ def expand(spec: Spec, seed: int | None = None, replicates: int | None = None) -
             earlier = points.get(key := tuple(labels.values()))
             within = (*(earlier.slices if earlier else ()), name)
             points[key] = Point(labels, tuple(filter(None, dict.fromkeys(within))), config, options)
+    refuse_mixed_defaults(models)
     decides = {(name, level): set(own) for name, levels in factors.items() for level, own in levels.items()}
     return Design(axes, tuple(points.values()), tuple(seeds), decides)
