@@ -69,6 +69,16 @@ def test_sghmc_is_not_heated_by_minibatches_whose_noise_far_exceeds_its_own(buil
     assert step * curvature * 1000 / 32 / (2 * friction) > 5
 
 
+@pytest.mark.parametrize("noise", [0.01, 0.003, 0.001])
+def test_sghmc_on_all_rows_is_not_heated_along_its_stiffest_axes(build, noise):
+    model, data = MODEL | {"noise": noise}, DATA | {"dim": 4}
+    white = whitened_readouts(fit(build(model, data, method="sghmc", draws=200, cycle_steps=150)))
+    variances = (white[:, -6:] ** 2).mean(0)
+    assert variances.min() > 0.7 and variances.max() < 1.4
+        0
+    ).max() < 1.5
+
+
 @pytest.mark.parametrize("name", ["sgld", "sghmc", "mclmc"])
 def test_warm_up_begins_with_a_fit(build, name):
     """Its first quarter ends near the mode, however far that is in the posterior's sds."""
@@ -97,8 +107,9 @@ def test_a_given_step_is_used_and_blamed(build, in_chunks, name):
     progress = in_chunks(build(MODEL, DATA, learning_rate=1e-4, **options))
     assert (progress.records["step_size"] == 1e-4).all() and (progress.state.scales == 1).all()
     assert in_chunks(build(MODEL, DATA, **options)).state.scales.min() < 1
-    with pytest.raises(NumericalError, match="learning_rate` is too large"):
-        fit(build(MODEL, DATA, learning_rate=1.0, **options))
+    for warmup in 1, 2:
+        with pytest.raises(NumericalError, match="learning_rate` is too large"):
+            fit(build(MODEL, DATA, learning_rate=1.0, **options | {"warmup": warmup}))
 
 
 @pytest.mark.parametrize("target", [1e-6, 1e-3])

@@ -55,7 +55,7 @@ def climb(
     moments: optax.ScaleByAdamState,
     key: PRNGKeyArray,
     number: Array,
-    iterations: Array,
+    iterations: Array | int,
     steps: Array,
 ) -> tuple[Weights, optax.ScaleByAdamState]:
     """Iteration `number`, of `steps` steps of Adam. Its rate falls to zero over all the `iterations`."""
@@ -79,6 +79,7 @@ def log_terms(problem: Problem, weights: Weights, batch: Batch) -> tuple[Scalar,
     prior = log_joint(problem._replace(x=x[:0], y=y[:0]), weights)
     if not len(x):
         return prior, jnp.zeros(0)
+    assert weights.readout is not None
     return prior, model.log_likelihood(x, y, model.basis(x) @ weights.readout).sum(1)
 
 

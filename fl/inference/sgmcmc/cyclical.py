@@ -63,7 +63,8 @@ class State(NamedTuple):
     moments: optax.ScaleByAdamState
 
 
-class Estimate(NamedTuple):
+@dataclass(frozen=True)
+class Estimate:
     """The log density as one minibatch sees it."""
 
     terms: Callable[[Flat], tuple[Scalar, Float[Array, " rows"]]]
@@ -90,6 +91,12 @@ class Cycle(ABC):
         self, key: PRNGKeyArray, position: Flat, momentum: Flat, estimate: Estimate, pace: Pace
     ) -> tuple[Flat, Flat, Scalar]:
         """The next position and momentum, and the log density met on the way."""
+
+    def first_momentum(
+        self, key: PRNGKeyArray, position: Flat, momentum: Flat, estimate: Estimate, pace: Pace
+    ) -> Flat:
+        """With which a cycle begins, given the one with which the last ended."""
+        return momentum
 
     def batch(self, problem: Problem, key: PRNGKeyArray) -> Batch:
         return minibatch(problem, key, self.batch_size)
@@ -167,7 +174,10 @@ class Cycle(ABC):
             position, momentum, value = self.move(noise_key, position, momentum, estimate, now)
             return position, momentum, jnp.where(step == 0, value, first), jnp.minimum(lowest, value)
 
-        carry = start / state.scales, state.momentum, jnp.zeros(()), jnp.full((), jnp.inf)
+        position, opening_key = start / state.scales, jax.random.fold_in(momentum_key, 1)
+        opening = self._estimate(problem, state, opening_key)
+        momentum = self.first_momentum(opening_key, position, state.momentum, opening, pace)
+        carry = position, momentum, jnp.zeros(()), jnp.full((), jnp.inf)
         end, momentum, first, lowest = jax.lax.fori_loop(
             jnp.zeros_like(settings.steps), settings.steps, body, carry
         )
@@ -191,7 +201,8 @@ def _pooled(known: Landscape, found: Landscape, earlier: Array) -> Landscape:
 def _init(problem: Problem, key: PRNGKeyArray) -> State:
     weights = starting_weights(problem, key)
     ones, landscape = jnp.ones_like(ravel_pytree(weights)[0]), Landscape(jnp.zeros(()), jnp.zeros(()))
-    return State(weights, landscape, jnp.ones(()), ones, 0 * ones, first_moments(weights))
+    momentum = jax.random.normal(jax.random.fold_in(key, 2), ones.shape)
+    return State(weights, landscape, jnp.ones(()), ones, momentum, first_moments(weights))
 
 
 class CyclicalSampler(WeightSampler):
@@ -225,13 +236,14 @@ class CyclicalSampler(WeightSampler):
 
     def _check(self, records: Records, start: int) -> None:
         """Stop at once where no later cycle can mend a divergence."""
-        curvatures = records["curvature"][:, max(Stages.of(self.warmup).optimised - start, 0) :]
+        optimised = Stages.of(self.warmup).optimised
+        curvatures = records["curvature"][:, max(optimised - start, 0) :]
         if not np.isfinite(curvatures).all():
             raise NumericalError(
                 f"the gradients of {self.name} overflow at its starting point; "
                 "raise `model.noise`, or narrow the priors of what is learned"
             )
-        early = records["divergent"][:, : max(max(self.warmup, 1) - start, 0)]
+        early = records["divergent"][:, : max(max(self.warmup, optimised + 1) - start, 0)]
         if self.learning_rate and early.any():
             raise NumericalError(
                 f"{self.name} diverged, because `method.learning_rate` is too large for a "

@@ -53,6 +53,17 @@ class _Hamiltonian(Cycle):
         friction = jnp.maximum(2 / (LONGEST_MEMORY * epsilon * settings.steps), LEAST_FRICTION)
         return Pace(epsilon, jnp.minimum(friction, MOST_DECAY / epsilon))
 
+    def first_momentum(
+        self, key: PRNGKeyArray, position: Flat, momentum: Flat, estimate: Estimate, pace: Pace
+    ) -> Flat:
+        """The jump to the peak step heats the stiff directions, and with all the rows no drag cools them.
+
+        So such a cycle begins as a leapfrog trajectory does, with a new momentum and half a step of force.
+        """
+        if estimate.factor > 1:
+            return momentum
+        return jax.random.normal(key, momentum.shape) + pace.step_size / 2 * jax.grad(estimate)(position)
+
     def move(
         self, key: PRNGKeyArray, position: Flat, momentum: Flat, estimate: Estimate, pace: Pace
     ) -> tuple[Flat, Flat, Scalar]:
