@@ -112,8 +112,7 @@ class HMC(Sampler):
     def chains_of(self, progress: Progress) -> Chains:
         now, start = self._schedule(progress), progress.marks["warmup_end"] - self.warmup
         annealed = self.warmup // 2 * (start == progress.marks.get("annealing_start", 0))
-        rounds = now.thinning * (1 if now.trajectory == "short" else now.effort)
-        counts = np.array([start, self.warmup, now.effort, now.period, rounds], np.int64)
+        counts = np.array([start, self.warmup, now.effort, now.period, now.rounds], np.int64)
         shared = Shared(self._sampled, *counts)
         if now.trajectory == "long":
             most = schedule.most_leapfrogs(schedule.gradient_work(self._target))
@@ -165,6 +164,8 @@ class HMC(Sampler):
         metrics = posterior.metrics | {"mcmc/effort": now.effort / now.period}
         metrics |= {} if now.trajectory == "short" else {"mcmc/trajectory_length": LENGTH}
         metrics |= {"mcmc/thinning": float(now.thinning)} if now.thinning > 1 else {}
+        # An iteration records the mean of its rounds.
+        metrics["mcmc/divergences"] = float(round(metrics["mcmc/divergences"] * now.rounds))
         if self.float32:
             metrics["mcmc/rounding"] = self._rounding(posterior.thin(CHECKED_DRAWS))
         posterior = replace(posterior, metrics=metrics)

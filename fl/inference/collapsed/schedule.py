@@ -83,6 +83,11 @@ class Schedule(NamedTuple):
     thinning: int = 1
     """The iterations between draws, once warm-up has ended."""
 
+    @property
+    def rounds(self) -> int:
+        """How many times all the moves are made for one draw."""
+        return self.thinning * (1 if self.trajectory == "short" else self.effort)
+
 
 class Measurements(NamedTuple):
     """Of the second half of a warm-up, and of the problem."""
