@@ -16,7 +16,7 @@ import scipy.linalg  # noqa: F401  (JAX factors with SciPy's BLAS, which must be
 from jax._src import compilation_cache
 from threadpoolctl import ThreadpoolController
 
-from fl.accelerator import batched, on_cpu, starting  # noqa: F401  (`batched` is also imported from here)
+from fl.accelerator import batched, on_cpu, starting  # noqa: F401  (programs import `batched` from here)
 
 jax.config.update("jax_enable_x64", True)
 # Chains run in threads, which overlap only if each executes its own program.

@@ -98,10 +98,7 @@ def resolve_model(config: Config, dim: int | None = None, noisy: bool = True) ->
     """
     model, on_file = config.model, config.data.file is not None
     for_a_table = has_table_defaults(model, config.data.file)
-    if model.table_defaults is not None and (dim or not on_file):
-        model = replace(
-            model, table_defaults=None
-        )  # A resolved model is its values, however it came by them.
+    model = replace(model, table_defaults=None)  # A resolved model is its values, however it came by them.
     if is_reference(model.kind):
         return model
     learn, noisy = model.learn, noisy and model.likelihood not in OF_CLASSES

@@ -1,6 +1,6 @@
 """The BNN of a table whose config describes no model. benchmarks/table_defaults.py measures it."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +8,6 @@ from fl.config.model import ModelConfig
 from fl.config.unset import is_usual
 from fl.config.wording import flag
 from fl.data.idx import image_shape
-from fl.errors import InputError
 from fl.options import Prior
 
 WIDTH = 64
@@ -71,16 +70,3 @@ def notes_on_defaults(asked: ModelConfig, file: str | None) -> tuple[str, ...]:
         f"Since {flag('model.' + given[0])} is given, the BNN has the general defaults, which often predict "
         "a table worse; add --model.table-defaults to keep those for a table.",
     )
-
-
-def refuse_mixed_defaults(cells: Iterable[tuple[ModelConfig, str | None]]) -> None:
-    """Of a sweep's models and data files. Arms that seem to differ in one option would differ in many."""
-    undecided = [
-        model for model, file in cells if model.table_defaults is None and _may_have_them(model, file)
-    ]
-    given = [names[0] for model in undecided if (names := _given(model))]
-    if 0 < len(given) < len(undecided):
-        raise InputError(
-            f"model.{given[0]} would turn off the BNN's defaults for a table in some cells only; "
-            "set model.table_defaults to true or false in [base]"
-        )

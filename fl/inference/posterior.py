@@ -11,8 +11,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, ScalarLike
 from numpy.typing import ArrayLike as Rows
 
+from fl.accelerator import batched
 from fl.arrays import as_rows, by_name
-from fl.backend import batched, cores, key_from, on_all_cores
+from fl.backend import cores, key_from, on_all_cores
 from fl.errors import InputError
 from fl.inference.prediction import Prediction, resampled
 from fl.inference.predictives import under_likelihood

@@ -31,5 +31,5 @@ def _is_clear_above(ax: Axes) -> bool:
     if ax.child_axes or ax.xaxis.get_ticks_position() in ("top", "unknown"):
         return False
     formatter = ax.yaxis.get_major_formatter()
-    formatter.set_locs(ax.yaxis.get_majorticklocs())
+    formatter.set_locs(ax.yaxis.get_majorticklocs().tolist())
     return not formatter.get_offset()

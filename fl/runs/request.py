@@ -136,8 +136,8 @@ class Request:
     def _with_its_own_defaults(self, given: Config) -> Config:
         """A run that began without the defaults for a table, as the first release's did, goes on without."""
         general = resolve_model(replace(given, model=replace(given.model, table_defaults=False)))
-        began_so = replace(general, table_defaults=given.model.table_defaults) == self.config.model
-        return replace(given, model=self.config.model) if began_so else given
+        is_unasked = given.model.table_defaults is None
+        return replace(given, model=general) if is_unasked and general == self.config.model else given
 
     def refuse_changes(self, config: Config, extendable: bool = True) -> None:
         """Data files and the user's code may have moved, since their contents are checked apart."""

@@ -17,7 +17,7 @@ from fl.inference import Method, Progress
 from fl.inference.mcmc.sampler import Sampler
 from fl.runs import artifacts, checkpoints
 from fl.runs.checkpoints import Cost
-from fl.runs.provenance import numerics
+from fl.runs.provenance import RESULTS_VERSION, numerics, results_version
 from fl.runs.request import Request, budgets_of
 from fl.runs.stored import DATASET, Damaged, read_dataset
 from fl.runs.tracker import Tracker
@@ -153,6 +153,7 @@ def _changes_of_numerics(tags: dict[str, str]) -> list[str]:
         for key, now in numerics().items()
         if tags.get(key, now) != now
     ]
+    changes += ["a version of fl whose methods have changed"] * (results_version(tags) != RESULTS_VERSION)
     outcome = "so its draws may differ from those of an undisturbed run"
     return [f"The run was resumed with {', '.join(changes)}, {outcome}."] if changes else []
 

@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from fl.config import Config
-from fl.config.files import Settings, flag, settings_of
+from fl.config.files import Settings, build_config, flag, settings_of
 from fl.config.references import short
+from fl.config.table_defaults import has_table_defaults
 from fl.errors import InputError
 from fl.inference import Method
 from fl.metrics.planted import RANK
@@ -66,6 +67,9 @@ def planted_study(settings: Settings, problems: int, store: Folder) -> Study:
     if not 2 <= problems <= 100_000:
         raise InputError(f"--problems {problems}: should be from 2 to 100,000")
     base = {name: value for name, value in settings.items() if value is not None} | {"data.planted": True}
+    # It judges the model that `fl train` would fit, and a sweep must ask for a table's defaults.
+    config = build_config(base)
+    base |= {"model.table_defaults": True} if has_table_defaults(config.model, config.data.file) else {}
     return opened(plan({"title": "calibration", "base": base, "replicates": problems}), store)
 
 

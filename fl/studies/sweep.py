@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from distributed.system import memory_limit
 
 from fl.accelerator import batched, devices, on_cpu
 from fl.backend import cores
+from fl.config.likelihood import OF_CLASSES
 from fl.errors import InputError
 from fl.runs.signals import Signals
 from fl.runs.store import Folder, Store
@@ -66,7 +68,7 @@ def time_left(study: Study, workers: int, refresh: bool = False) -> float:
 
 
 def usual_workers(study: Study, refresh: bool = False) -> int:
-    """None for a brief sweep. Only the time of a fit with none of the user's code can be foreseen."""
+    """Zero for a brief sweep. Only the time of a fit with none of the user's code can be foreseen."""
     tasks = waiting(study, refresh)
     foreseen = all(task.options.kind == "fit" and not (task.code and task.code.named) for task in tasks)
     is_brief = foreseen and time_left(study, 1, refresh) < BRIEF_SECONDS
@@ -83,6 +85,19 @@ def outdated_notice(study: Study, option: str) -> str:
         f"Run the sweep with {option} to compute them again. Their present runs are kept.",
     ]
     return "\n".join(lines) if reasons else ""
+
+
+def defaults_notice(study: Study) -> str:
+    """What to tell the user of BNNs to which `fl train` would have given the defaults for a table."""
+    rows = zip(study.plan.design.points, study.tasks, strict=True)
+    if any(
+        point.lacks_table_defaults and row[0].config.model.likelihood not in OF_CLASSES for point, row in rows
+    ):
+        return (
+            "This sweep's BNNs have the general defaults, which often predict a table worse. "
+            "Set model.table_defaults = true in [base] for those of fl train, or false to hide this note."
+        )
+    return ""
 
 
 def _outcomes(
@@ -165,6 +180,8 @@ def carry_out(
     refresh: bool = False,
 ) -> None:
     """Run the cells that are `waiting`, and log the sweep's tables and figures."""
+    if show and (notice := defaults_notice(study)):
+        print(notice, file=sys.stderr)
     store = study.store
     stored = [task for task in study.distinct if study.records[task.key].run_id]
     with reaching(store):

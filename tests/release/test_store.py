@@ -222,14 +222,14 @@ def options_of(name):
     entry = HASHES[name]
     # A recipe may be improved, so the release's own copy of it stands in.
     preset = HERE / "table-gp.toml" if entry.get("preset") == "table-gp" else entry.get("preset")
-    # A table with no model has since got other defaults, and one option asks for the release's.
-    general = {"model.table_defaults": False} if name == "table" else {}
-    return (settings_of(preset) if preset else {}) | entry["options"] | general
+    return (settings_of(preset) if preset else {}) | entry["options"]
 
 
 @pytest.mark.parametrize("name", HASHES)
 def test_a_config_has_the_hash_that_the_release_gave(name):
-    experiment = prepare(build_config(options_of(name)), features=features_for(name))
+    # A new run on a table with no model now has other defaults, and one option asks for the release's.
+    general = {"model.table_defaults": False} if name == "table" else {}
+    experiment = prepare(build_config(options_of(name) | general), features=features_for(name))
     assert config_hash(experiment.config) == HASHES[name]["hash"]
 
 

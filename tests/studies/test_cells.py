@@ -118,6 +118,14 @@ def test_a_later_version_s_cell_is_outdated_and_the_table_ends_at_this_version()
     assert max(change.version for change in changes.CHANGES) == RESULTS_VERSION
 
 
+@pytest.mark.parametrize(
+    ("tags", "outdated"), [({"converged": "false"}, True), ({"converged": "true"}, False), ({}, False)]
+)
+def test_better_mixing_outdates_only_chains_that_ended_unconverged(tags, outdated):
+    mixing = {change.phrase: change.version for change in changes.CHANGES if change.spares_converged}
+    assert bool(changes.why_outdated(tags, mixing)) == outdated
+
+
 def test_each_change_marks_its_own_kind_of_cell(store, tmp_path):
     (tmp_path / "nets.py").write_text(MODULES)
     net = {"model.width": 4, "data.n_train": 101}

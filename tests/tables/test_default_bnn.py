@@ -18,7 +18,9 @@ from fl.config.table_defaults import notes_on_defaults
 from fl.experiment import prepare
 from fl.runs.request import Request, budgets_of
 from fl.sklearn import Regressor
+from fl.studies.calibration import planted_study
 from fl.studies.planning.plan import plan
+from fl.studies.sweep import defaults_notice
 
 DIABETES = {"data.file": "sklearn:diabetes", "data.max_train": 12}
 
@@ -140,12 +142,23 @@ def test_a_run_says_which_defaults_it_has(settings, words):
     assert [words in note for note in notes] == [True] * bool(words)
 
 
-def test_a_sweep_may_not_have_them_in_only_some_arms_by_accident():
-    arms = {"bare": {}, "deep": {"model.depth": 2}}
-    with pytest.raises(fl.InputError, match=r"model\.depth would turn off"):
-        plan({"base": DIABETES, "arms": arms})
-    points = plan({"base": DIABETES | {"model.table_defaults": True}, "arms": arms}).design.points
-    assert {resolve_model(point.config, 9).lengthscale for point in points} == {6.0}
+@pytest.mark.parametrize(("asked", "lengthscale"), [(None, 0.5), (False, 0.5), (True, 6.32)])
+def test_a_sweep_has_them_in_all_arms_or_in_none(asked, lengthscale, store):
+    base = DIABETES | ({} if asked is None else {"model.table_defaults": asked})
+    study = fl.load_sweep({"base": base, "arms": {"bare": {}, "deep": {"model.depth": 2}}}, store=store)
+    assert [task.config.model.lengthscale for task in study.distinct] == [lengthscale] * 2
+    assert bool(defaults_notice(study)) == (asked is None)
+
+
+def test_a_default_that_depends_on_the_table_is_not_taken_for_a_given_value():
+    slices = {"scale": {"model.lengthscale": [1.0, 2.0]}, "size": {"model.width": [32, 64]}}
+    points = plan({"base": DIABETES | {"model.table_defaults": True}, "slices": slices}).design.points
+    assert [tuple(point.labels.values()) for point in points] == [(1, 64), (2, 64), (None, 32), (None, 64)]
+
+
+def test_a_calibration_judges_the_model_of_a_run(store):
+    planted = planted_study(DIABETES, 2, store).distinct[0]
+    assert planted.config.model == prepare(build_config(DIABETES)).config.model
 
 
 def test_the_regressor_shares_them():

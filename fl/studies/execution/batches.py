@@ -28,7 +28,7 @@ from fl.runs.signals import Signals
 from fl.runs.store import MlflowException
 from fl.runs.tracker import Tracker
 from fl.runs.training import _new_job, _with_earlier_fit
-from fl.runs.watcher import SAVE_SECONDS, Watcher
+from fl.runs.watcher import SAVE_SECONDS, SAVE_SHARE, Watcher
 from fl.studies.execution.cells import Place, cell_lock, changed_file, make_room_for
 from fl.studies.execution.listing import cell_name, cell_tags
 from fl.studies.execution.lookup import current_run, is_fit
@@ -107,8 +107,7 @@ def _sample(members: Sequence[_Member], signals: Signals) -> None:
                 member.save(signals)
 
     starts = [member.job.progress or member.sampler.init() for member in members]
-    since, pause = _clocks(), SAVE_SECONDS * len(members)
-    due = time.monotonic() + pause
+    since, due = _clocks(), time.monotonic() + SAVE_SECONDS
     try:
         for chunks in chunks_together([member.sampler for member in members], starts):
             with signals.held():
@@ -116,9 +115,9 @@ def _sample(members: Sequence[_Member], signals: Signals) -> None:
                 for place, chunk in chunks.items():
                     members[place].cost += share
                     members[place].unsaved.append(chunk)
-            if time.monotonic() > due:
+            if (began := time.monotonic()) > due:
                 save()
-                due = time.monotonic() + pause
+                due = time.monotonic() + max(SAVE_SECONDS, (time.monotonic() - began) / SAVE_SHARE)
             since = _clocks()
     finally:
         save()

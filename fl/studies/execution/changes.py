@@ -31,12 +31,18 @@ class Change(NamedTuple):
     """The first whose results have it."""
     phrase: str
     affects: Callable[[Subject], bool]
+    spares_converged: bool = False
+    """Whether it changes only how well chains mix, so that only a run which ended unconverged is outdated."""
 
 
 def _may_lengthen_trajectories(cell: Subject) -> bool:
     if not isinstance(cell.method, method_class("hmc")) or cell.method.options()["effort"]:
         return False
     return bool(cell.model.depth() and weight_names(cell.model)) and cell.method.problem.y.size > 100
+
+
+def _is_hmc(cell: Subject) -> bool:
+    return isinstance(cell.method, method_class("hmc"))
 
 
 def _is_empirical_bayes(cell: Subject) -> bool:
@@ -68,6 +74,7 @@ CHANGES = (
         "hmc may now choose long or lifted trajectories for a dense network on more than 100 observations",
         _may_lengthen_trajectories,
     ),
+    Change(2, "hmc has more ways to help slow chains", _is_hmc, spares_converged=True),
     Change(2, "rows that lack some of their targets are now kept", lambda cell: cell.has_gaps),
     Change(2, "sgld and sghmc now start from a fit and are preconditioned", _has_stochastic_gradients),
     Change(2, "empirical Bayes has new starts and safeguards", _is_empirical_bayes),
@@ -90,4 +97,10 @@ def why_outdated(tags: Mapping[str, str], changes: Mapping[str, int]) -> str | N
     made_by = results_version(tags)
     if made_by > RESULTS_VERSION:
         return "a later version of fl, whose results may differ, made it"
-    return "; ".join(phrase for phrase, version in changes.items() if version > made_by) or None
+    spared = [
+        change.phrase for change in CHANGES if change.spares_converged and tags.get("converged") != "false"
+    ]
+    return (
+        "; ".join(phrase for phrase, since in changes.items() if since > made_by and phrase not in spared)
+        or None
+    )

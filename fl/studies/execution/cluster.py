@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import dask
@@ -178,8 +179,11 @@ def dispatch(client: Client, tasks: Sequence["Task"], place: "Place") -> Iterato
         for worker in (workers.threads() - load).elements():
             if queue.shapes:
                 sent = queue.take_batch(worker, len(workers.present)) or [queue.take(worker)]
-                call = (_batch_on_a_worker, sent) if len(sent) > 1 else (_on_a_worker, *sent)
-                running[client.submit(*call, place, workers=[worker], pure=False)] = worker, sent
+                submit = partial(client.submit, workers=[worker], pure=False)
+                if len(sent) > 1:
+                    running[submit(_batch_on_a_worker, sent, place)] = worker, sent
+                else:
+                    running[submit(_on_a_worker, sent[0], place)] = worker, sent
         if running:
             workers.note_busy()
             for future, answer in _ended(client, list(running)).items():

@@ -16,7 +16,7 @@ from fl.backend import cache_compilation
 from fl.config import Config, InferenceConfig, resolve_model
 from fl.config.adapters.data import dataset_of, labels_of, source_of
 from fl.config.adapters.method import flags_of, method_of
-from fl.config.adapters.model import resolved_model
+from fl.config.adapters.model import resolved_model, takes_raw_targets
 from fl.config.files import settings_of
 from fl.config.sources import refuse_reentry
 from fl.config.user_code import Code, explained, identity
@@ -70,7 +70,7 @@ def _fit(config: Config, code: Code) -> tuple[Config, Dataset, Method]:
     """Resolved as a run would resolve it. A teacher's random rows matter only by their shape."""
     data = config.data
     if data.file is not None or data.teacher == "torus" or labels_of(config):
-        dataset = dataset_of(config, code)
+        dataset = dataset_of(config, code, raw_targets=takes_raw_targets(config, code))
     else:
         source_of(data, code)
         require_memory(data.n_train * (data.dim + data.tasks), "the teacher's rows", "lower --data.n-train")

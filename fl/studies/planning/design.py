@@ -12,7 +12,7 @@ import pydantic
 from fl.config import Config, resolve_model
 from fl.config.files import Settings, build_config, settings_of, with_absolute_paths
 from fl.config.references import CODE, references_in
-from fl.config.table_defaults import refuse_mixed_defaults
+from fl.config.table_defaults import has_table_defaults
 from fl.errors import InputError, nearest
 from fl.studies.planning.spec import CellOptions, Spec, Table, flat, several
 
@@ -32,6 +32,8 @@ class Point(NamedTuple):
     slices: tuple[str, ...]
     config: Config
     options: CellOptions
+    lacks_table_defaults: bool = False
+    """Whether a run of its settings would have the defaults for a table, which a sweep must ask for."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,21 @@ def _built(
     return with_absolute_paths(build_config(settings)), options
 
 
+def _as_in_a_sweep(config: Config) -> Config:
+    """Cells that name a model's option and cells that do not should differ in that option alone."""
+    is_unasked = config.model.table_defaults is None and has_table_defaults(config.model, config.data.file)
+    return replace(config, model=replace(config.model, table_defaults=False)) if is_unasked else config
+
+
+def _held(config: Config) -> Settings:
+    """Its settings with their defaults. One that depends on a table's number of inputs is not yet known."""
+    one, many = (settings_of(replace(config, model=resolve_model(config, dim))) for dim in (1, 4))
+    known = {
+        name: value if value is many[name] or value == many[name] else None for name, value in one.items()
+    }
+    return known | {"model.table_defaults": config.model.table_defaults}
+
+
 def expand(spec: Spec, seed: int | None = None, replicates: int | None = None) -> Design:
     """`seed` and `replicates` stand in for the file's first seed and number of seeds."""
     base, factors = _settings(spec.base, "[base]"), _factors(spec)
@@ -162,16 +179,15 @@ def expand(spec: Spec, seed: int | None = None, replicates: int | None = None) -
     seeds = [build_config({SEED: each}).seed for each in seeds] if SEED in flat(spec.grid) else seeds
 
     points: dict[tuple, Point] = {}
-    models = []
     for name, each in slices.items():
         for values in itertools.product(*each.values()):
             chosen = dict(zip(each, values, strict=True))
             try:
-                config, options = _built(base, chosen, factors)
+                asked, options = _built(base, chosen, factors)
             except InputError as error:
                 raise InputError(f"at {described(chosen)}: {error}" if chosen else str(error)) from None
-            models.append((config.model, config.data.file))
-            held = settings_of(replace(config, model=resolve_model(config))) | options.settings()
+            config = _as_in_a_sweep(asked)
+            held = _held(config) | options.settings()
             # The user's own objects keep the names that the sweep gives them, which have no absolute path.
             held |= {
                 name: value
@@ -180,8 +196,7 @@ def expand(spec: Spec, seed: int | None = None, replicates: int | None = None) -
             }
             labels = {axis: chosen.get(axis) if axis in factors else label(held[axis]) for axis in axes}
             earlier = points.get(key := tuple(labels.values()))
-            within = (*(earlier.slices if earlier else ()), name)
-            points[key] = Point(labels, tuple(filter(None, dict.fromkeys(within))), config, options)
-    refuse_mixed_defaults(models)
+            within = tuple(filter(None, dict.fromkeys((*(earlier.slices if earlier else ()), name))))
+            points[key] = Point(labels, within, config, options, config is not asked)
     decides = {(name, level): set(own) for name, levels in factors.items() for level, own in levels.items()}
     return Design(axes, tuple(points.values()), tuple(seeds), decides)
