@@ -4,6 +4,7 @@
 
 Each size runs one chain in a fresh process. The gradient's rate counts the multiplications and additions that
 it needs, 4·N·M·n + 2n³ for n = min(N, M), against the rate of a large matrix product in the same process.
+A lifted step's rate counts only the N³ + 4N²(2M + d + 1) of its factorisation, and none of its projections.
 """
 
 import multiprocessing
@@ -21,7 +22,10 @@ from threadpoolctl import threadpool_limits
 
 from fl import Config, DataConfig, InferenceConfig, InputError, ModelConfig
 from fl.experiment import prepare
+from fl.fitting import problem_of
 from fl.inference.collapsed.moves import Target
+from fl.inference.collapsed.moves.lifted import LiftedTuning, lifted_trajectory
+from fl.models import BNN
 
 SIZES = (
     *((rows, 128) for rows in (100, 1000, 10_000, 100_000)),
@@ -31,6 +35,7 @@ SIZES = (
     (1000, 4096),
     (100_000, 4096),
 )
+LIFTED_ROWS, LIFTED_WIDTH, LIFTED_INPUTS, LIFTED_NOISE = (250, 500, 1000), 50, 6, 0.002
 
 
 def seconds(function: Callable[[], Any], at_least: float = 1.0) -> float:
@@ -41,6 +46,12 @@ def seconds(function: Callable[[], Any], at_least: float = 1.0) -> float:
         jax.block_until_ready(function())
         calls += 1
     return (time.process_time() - began) / calls
+
+
+def share(rate: float) -> str:
+    square = jnp.asarray(np.random.default_rng(0).normal(size=(1000, 1000)))
+    best = 2e9 / seconds(lambda: square @ square)
+    return f"{rate / best:.0%} of {best / 1e9:.0f}"
 
 
 def measure(rows: int, width: int) -> str:
@@ -64,19 +75,40 @@ def measure(rows: int, width: int) -> str:
 
     gradient, small = seconds(lambda: descend(Target(*method.problem[:3]))) / steps, min(rows, width)
     rate = (4 * rows * width * small + 2 * small**3) / gradient
-    square = jnp.asarray(np.random.default_rng(0).normal(size=(1000, 1000)))
-    best = 2e9 / seconds(lambda: square @ square)
+    return f"{1e3 * iteration:.1f} | {peak:.2f} | {1e3 * gradient:.3g} | {share(rate)}"
+
+
+def measure_lifted(rows: int) -> str:
+    """One trajectory, from the network that made the targets."""
+    threadpool_limits(1)
+    rng, key = np.random.default_rng(0), jax.random.key(0)
+    x = rng.normal(size=(rows, LIFTED_INPUTS))
+    network = BNN(width=LIFTED_WIDTH, activation="tanh", lengthscale=2.0, noise=LIFTED_NOISE)
+    model = problem_of(network, x, x[:, 0]).model
+    theta = model.draw_theta(key)
+    design = np.asarray(model.at(theta).design(jnp.asarray(x)))
+    y = design @ rng.normal(size=design.shape[1]) + LIFTED_NOISE * rng.normal(size=rows)
+    target, tuning = Target(*problem_of(network, x, y)[:3]), LiftedTuning(jnp.array(0.03), jnp.array(1.5), {})
+    travel = jax.jit(lambda target: lifted_trajectory(key, target, theta, tuning=tuning)[1]["lifted_steps"])
+    step = seconds(lambda: travel(target)) / float(travel(target))
     return (
-        f"{1e3 * iteration:.1f} | {peak:.2f} | {1e3 * gradient:.3g} | {rate / best:.0%} of {best / 1e9:.0f}"
+        f"{1e3 * step:.1f} | {share((rows**3 + 4 * rows**2 * (2 * LIFTED_WIDTH + LIFTED_INPUTS + 1)) / step)}"
     )
 
 
-def main(sizes: tuple[tuple[int, int], ...] = SIZES) -> None:
+def in_a_fresh_process(function: Callable[..., str], *sizes: int) -> str:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *sizes).result()
+
+
+def main(sizes: tuple[tuple[int, int], ...] = SIZES, lifted_rows: tuple[int, ...] = LIFTED_ROWS) -> None:
     print("| rows | width | iteration, ms | peak GiB | gradient, ms | its share of the product's GFLOP/s |")
     print("|---" * 6 + "|")
     for rows, width in sizes:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            print(f"| {rows:,} | {width:,} | {pool.submit(measure, rows, width).result()} |", flush=True)
+        print(f"| {rows:,} | {width:,} | {in_a_fresh_process(measure, rows, width)} |", flush=True)
+    print("\n| rows | lifted step, ms | its share of the product's GFLOP/s |\n" + "|---" * 3 + "|")
+    for rows in lifted_rows:
+        print(f"| {rows:,} | {in_a_fresh_process(measure_lifted, rows)} |", flush=True)
 
 
 if __name__ == "__main__":

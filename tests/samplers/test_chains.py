@@ -75,8 +75,6 @@ def test_sghmc_on_all_rows_is_not_heated_along_its_stiffest_axes(build, noise):
     white = whitened_readouts(fit(build(model, data, method="sghmc", draws=200, cycle_steps=150)))
     variances = (white[:, -6:] ** 2).mean(0)
     assert variances.min() > 0.7 and variances.max() < 1.4
-        0
-    ).max() < 1.5
 
 
 @pytest.mark.parametrize("name", ["sgld", "sghmc", "mclmc"])
