@@ -11,7 +11,13 @@ OrUnset = Annotated[T, pydantic.WrapValidator(lambda value, check: value if valu
 """It has a default for fl's models, and is unset for a user's own."""
 
 
-class Usual:
+class _ShownPlain(type):
+    def __repr__(cls) -> str:
+        """tyro caches a default's type by its value, and under pytest checks that equal ones print alike."""
+        return repr(cls.__mro__[-2]) if len(cls.__mro__) > 2 else super().__repr__()
+
+
+class Usual(metaclass=_ShownPlain):
     """Marks a default, which the data may replace, where the same value given by the user would stand.
 
     The mark survives copies of a config, and is lost when one is written to a file or a store.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import LinAlgError, cholesky
 
-from fl.backend import on_all_cores
+from fl.backend import on_all_cores, one_blas_thread
 from fl.data.dataset import MAX_PROBES
 from fl.data.function import JITTER, ROWS, Process
 from fl.data.teacher import Drawn, Teacher, UniformTeacher, span
@@ -141,19 +141,20 @@ class GPTeacher(UniformTeacher):
         # In a worker BLAS has one thread, so the rows do not depend on the number of cores.
         if isinstance(self.kernel, Kernel):
             return on_all_cores(partial(_dense_draw, self.kernel, train, test, probes), [tasks])[0]
-        [(process, error)] = on_all_cores(self.process, [streams])
+        process, error = self.process(streams)
         f_train, f_test, f_probes = process.draw(tasks, train, test, probes)
         return Drawn(f_train, f_test, f_probes, error, *_structure(process.kernel, probes))
 
     def process(self, streams: Streams) -> tuple[Process, float]:
         """What the functions are drawn from, and its covariance error at typical training and test rows."""
-        if type(self) is GPTeacher and isinstance(self.kernel, str):
-            options = {name: value for name, value in self.options().items() if name not in OF_ROWS}
-            process, unit = _latest_process(streams("teacher").entropy, **options)
-        else:
-            process, unit = self._process(streams)
-        typical = np.vstack([self.law.training(unit[: ROWS // 2]), self.law.test(unit[ROWS // 2 :])])
-        return process, _covariance_error(process, typical)
+        with one_blas_thread():  # A shared process's rounding must not depend on who asked for it first.
+            if type(self) is GPTeacher and isinstance(self.kernel, str):
+                options = {name: value for name, value in self.options().items() if name not in OF_ROWS}
+                process, unit = _latest_process(streams("teacher").entropy, **options)
+            else:
+                process, unit = self._process(streams)
+            typical = np.vstack([self.law.training(unit[: ROWS // 2]), self.law.test(unit[ROWS // 2 :])])
+            return process, _covariance_error(process, typical)
 
     def _process(self, streams: Streams) -> tuple[Process, Inputs]:
         """With the points of the unit cube at which it is checked."""

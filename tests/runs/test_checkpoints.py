@@ -20,7 +20,7 @@ class State(NamedTuple):
 
 
 def method_with(state):
-    return SimpleNamespace(init=lambda: Progress(state))
+    return SimpleNamespace(init=lambda: Progress(state), added_state=())
 
 
 def state_of(rungs, seed):

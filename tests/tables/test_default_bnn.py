@@ -7,6 +7,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
+import tyro
 
 import fl
 from benchmarks import made_up, table_defaults
@@ -94,6 +95,11 @@ def test_other_models_and_classes_keep_their_own(flags):
         for switch in ("--model.no-table-defaults", "", "--model.table-defaults")
     )
     assert off == unset == on and (on.width, on.kernel) == (128, "rbf")
+
+
+def test_the_marks_on_defaults_pass_tyros_random_check_of_its_cache(monkeypatch):
+    monkeypatch.setattr("random.random", lambda: 0.0)
+    assert tyro.cli(Config, args=["--data.file", "t.csv"]).model == ModelConfig()
 
 
 def test_a_copy_of_a_config_remembers_what_was_left_out():
