@@ -40,13 +40,13 @@ RECIPES: dict[str, Settings] = {
 }
 
 
-def table_settings(table: str, seed: int) -> Settings:
-    """A fifth of the rows are held out. scikit-learn's digits are one-hot columns."""
+def table_settings(table: str, seed: int, held_out: float = 0.2) -> Settings:
+    """scikit-learn's digits are one-hot columns."""
     file, _, target = (table, "", "") if table.startswith("sklearn:") else table.rpartition(":")
     named: Settings = {"data.target": (target,)} if target else {}
     if table == "sklearn:digits":
         named = {"data.target": tuple(f"is{digit}" for digit in range(10)), "data.labels": "categorical"}
-    return {"data.file": file, "data.test_fraction": 0.2, "seed": seed} | named
+    return {"data.file": file, "data.test_fraction": held_out, "seed": seed} | named
 
 
 def rival(rows: Dataset) -> tuple[np.ndarray, dict[str, Any]]:
@@ -64,9 +64,9 @@ def own(rows: Dataset, settings: Settings) -> tuple[np.ndarray, dict[str, Any]]:
     return prediction.probabilities, chains | {"converged": float(posterior.converged)}
 
 
-def measure(table: str, recipe: str, seed: int) -> dict[str, Any]:
+def measure(table: str, recipe: str, seed: int, held_out: float) -> dict[str, Any]:
     """The time covers compiling, fitting and predicting."""
-    settings = table_settings(table, seed)
+    settings = table_settings(table, seed, held_out)
     rows, began = dataset_of(build_config(settings), Code()), time.process_time()
     chances, found = rival(rows) if recipe == RIVAL else own(rows, settings | RECIPES[recipe])
     labels = class_of(rows.y_test)
@@ -82,18 +82,21 @@ def main(
     tables: tuple[str, ...] = ("sklearn:breast-cancer", "sklearn:wine", "sklearn:digits"),
     recipes: tuple[str, ...] = (RIVAL, *RECIPES),
     splits: int = 3,
+    held_out: float = 0.2,
     results: Path = Path("classes-results.jsonl"),
 ) -> None:
     fits = [json.loads(line) for line in results.read_text().splitlines()] if results.exists() else []
+    fits = [each for each in fits if each.get("held_out") == held_out]
     done = {(each["table"], each["recipe"], each["seed"]) for each in fits}
     for seed, table, recipe in ((s, t, r) for s in range(splits) for t in tables for r in recipes):
         if ((name := Path(table).name), recipe, seed) not in done:
             with threadpool_limits(1):
-                fits.append({"table": name, "recipe": recipe, "seed": seed} | measure(table, recipe, seed))
+                case = {"table": name, "recipe": recipe, "seed": seed, "held_out": held_out}
+                fits.append(case | measure(table, recipe, seed, held_out))
             with results.open("a") as file:
                 print(json.dumps(fits[-1]), file=file)
     groups = pd.DataFrame(fits).groupby(["table", "recipe"])
-    print(groups.mean().drop(columns="seed").assign(splits=groups.size()).round(3).to_string())
+    print(groups.mean().drop(columns=["seed", "held_out"]).assign(splits=groups.size()).round(3).to_string())
 
 
 if __name__ == "__main__":
