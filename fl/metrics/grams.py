@@ -8,7 +8,16 @@ from jaxtyping import Float
 
 from fl.inference import Posterior
 from fl.inference.posterior import draw_gram
-from fl.metrics.distances import Gram, alignment, centred_alignment, frobenius, gaussian_kl
+from fl.metrics.distances import (
+    Gram,
+    alignment,
+    centred,
+    centred_alignment,
+    frobenius,
+    gaussian_kl,
+    kl_of_factors,
+    noisy_factor,
+)
 from fl.metrics.montecarlo import Batched, batched
 
 RISK_DRAWS = 200
@@ -63,12 +72,13 @@ def risks(
 ) -> dict[str, float]:
     """The expected loss of one draw's Gram."""
     kept = without_rows(posterior).thin(RISK_DRAWS)
+    centred_true, factor = centred(true), noisy_factor(true, variance)
     losses = [
         (
             frobenius(k, true),
             1 - alignment(k, true),
-            1 - centred_alignment(k, true),
-            gaussian_kl(k, true, variance),
+            1 - alignment(centred(k), centred_true),
+            kl_of_factors(noisy_factor(k, variance), factor),
         )
         for k in kept.each(draw_gram, probes, probes)
     ]

@@ -8,12 +8,14 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from fl.backend import on_all_cores
-from fl.inference.mcmc.mixing import mixing
+from fl.inference.mcmc.mixing import mixing_of_each
 from fl.inference.posterior import Draw
 
 GOOD_RHAT = 1.01
 GOOD_ESS = 400
 FEWEST_DRAWS = 8
+BLOCK_FLOATS = 2**15
+"""Monitors are judged in blocks of about this many numbers, which stay in the processor's cache."""
 PARTS = {"f": "predictions", "gram_row": "kernel", "log_evidence": "evidence"}
 """What each monitor speaks for. Any other is a hyperparameter."""
 
@@ -66,8 +68,12 @@ def diagnose_parts(monitors: dict[str, np.ndarray], tails: bool = True) -> dict[
             if varies(column):
                 names.append(name)
                 series.append(column)
-    parts = defaultdict(list)
-    for name, numbers in zip(names, on_all_cores(lambda each: mixing(each, tails), series), strict=True):
+    if not series:
+        return {}
+    size, parts = max(BLOCK_FLOATS // series[0].size, 1), defaultdict(list)
+    blocks = (series[start : start + size] for start in range(0, len(series), size))
+    found = on_all_cores(lambda block: mixing_of_each(np.array(block, float), tails), blocks)
+    for name, numbers in zip(names, np.vstack(found).tolist(), strict=True):
         parts[PARTS.get(name, "hyperparameters")].append(Diagnosis(*numbers, name))
     return {part: worst for part, found in parts.items() if (worst := worst_of(found))}
 
