@@ -20,6 +20,11 @@ def crowded():
     return next(STARTED) % 8 == 0 and MAPPINGS.exists() and MAPPINGS.read_bytes().count(b"\n") > 35_000
 
 
+def pytest_xdist_setupnodes():
+    """ArviZ's first import of a day writes a file, and fails if another worker is doing the same."""
+    import arviz  # noqa: F401
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     """Compiling is nearly all that a small problem costs, so XLA optimises only the tests marked for it."""

@@ -38,4 +38,4 @@ def remedy(posterior: Posterior, view: View) -> str:
         return other_kernel(posterior)
     if "search/terms" in posterior.metrics:
         return "Look for outliers, and for test rows unlike the training rows; or try another `model.kernel`."
-    return SEARCH if learned or view.unseen else f"Try an exact method. {SEARCH}"
+    return SEARCH if learned or view.unseen or posterior.chains else f"Try an exact method. {SEARCH}"

@@ -9,6 +9,7 @@ from sklearn.linear_model import Ridge
 
 import fl
 from fl.checks import check_fit, unseen
+from fl.checks.remedies import remedy
 from fl.copies import distinct_rows
 from fl.errors import FitWarning
 from fl.inference import EmpiricalBayes, KernelSearch
@@ -47,6 +48,13 @@ def said(model, x, y, method=None):
 def test_a_bad_fit_warns_and_the_remedy_works(model, y, words):
     assert words in said(model, X, y)
     assert not said(GP(learn=LEARN), X, y, KernelSearch())
+
+
+def test_only_a_point_estimate_is_told_to_try_an_exact_method():
+    posterior = fl.fit(GP(), X, SMOOTH)
+    view = unseen.left_out(posterior)._replace(unseen=False)
+    assert "Try an exact method" in remedy(posterior, view)
+    assert "Try an exact method" not in remedy(replace(posterior, chains=1), view)
 
 
 def test_a_noise_that_has_collapsed_warns():

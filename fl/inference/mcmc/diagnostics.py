@@ -73,8 +73,8 @@ def diagnose_parts(monitors: dict[str, np.ndarray], tails: bool = True) -> dict[
     size, parts = max(BLOCK_FLOATS // series[0].size, 1), defaultdict(list)
     blocks = (series[start : start + size] for start in range(0, len(series), size))
     found = on_all_cores(lambda block: mixing_of_each(np.array(block, float), tails), blocks)
-    for name, numbers in zip(names, np.vstack(found).tolist(), strict=True):
-        parts[PARTS.get(name, "hyperparameters")].append(Diagnosis(*numbers, name))
+    for name, (rhat, bulk, tail) in zip(names, np.vstack(found).tolist(), strict=True):
+        parts[PARTS.get(name, "hyperparameters")].append(Diagnosis(rhat, bulk, tail, name))
     return {part: worst for part, found in parts.items() if (worst := worst_of(found))}
 
 
