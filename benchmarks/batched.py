@@ -38,6 +38,8 @@ class Case(NamedTuple):
     options: tuple[tuple[str, Any], ...] = ()
     y: np.ndarray = Y
     errors: float | None = None
+    marks: tuple[tuple[str, int], ...] = ()
+    """Choices that a warm-up would have made."""
 
     def bound(self) -> Method:
         cls = method_class(self.method)
@@ -60,6 +62,7 @@ def cases() -> dict[str, Case]:
     uneven = BNN(width=4, noise=0.3, likelihood=Gaussian(noise_varies_with=("input", "target")))
     return {name: _usual(name) for name in HOMES if name not in WITHOUT_CHAINS} | {
         "wide": Case("hmc", NETWORK.replace(width=32)),
+        "outlying": Case("hmc", NETWORK.replace(width=4096), marks=(("period", 2), ("tail", 1))),
         "deep": Case("hmc", NETWORK.replace(depth=2)),
         "long": Case("hmc", smooth, (("trajectory", "long"),)),
         "lifted": Case("hmc", smooth, lifted),
@@ -130,6 +133,7 @@ def check(case: Case) -> tuple[float, list[str]]:
     method = case.bound()
     with one_by_one():
         start = method.init()
+        start.marks |= dict(case.marks)
         alone = advanced(method, start, STEPS)
     with lowering_for_cuda() as programs:
         together = advanced(method, start, STEPS)

@@ -49,7 +49,7 @@ def inner(a: Float[Array, "rows left"], b: Float[Array, "rows right"]) -> Float[
     return jax.lax.optimization_barrier(a.T) @ b
 
 
-def _invert_lower(lower: Float[Array, "n n"]) -> Float[Array, "n n"]:
+def invert_lower(lower: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """By halves, since a matrix product runs several times faster than a triangular solve."""
 
     def halved(lower: Array, smallest: int) -> Array:
@@ -65,7 +65,7 @@ def _invert_lower(lower: Float[Array, "n n"]) -> Float[Array, "n n"]:
 
 def inverse_from(lower: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """(LLᵀ)⁻¹. Working in panels skips the zeros of L⁻¹, which are two thirds of the arithmetic."""
-    root, count = _invert_lower(lower), 4 if len(lower) >= 384 else 1
+    root, count = invert_lower(lower), 4 if len(lower) >= 384 else 1
     spans = list(pairwise(len(lower) * k // count for k in range(count + 1)))
     below = {
         (i, j): inner(root[a:, a:b], root[a:, c:d])
@@ -128,7 +128,7 @@ class Dense(NamedTuple):
     def whiten(self, b: Float[Array, "rows k"]) -> Float[Array, "rows k"]:
         """L⁻¹b, where C = LLᵀ."""
         lower = cholesky(self.matrix)
-        return _invert_lower(lower) @ b if b.shape[1] > len(b) else solve_triangular(lower, b, lower=True)
+        return invert_lower(lower) @ b if b.shape[1] > len(b) else solve_triangular(lower, b, lower=True)
 
     def condition(
         self, y: Targets, cross: Float[Array, "rows points"]

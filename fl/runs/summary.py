@@ -201,6 +201,8 @@ def _schedule(metrics: dict[str, float]) -> str:
     what = f"a {kind} trajectory of about {steps:.0f} steps"
     if effort < 1:
         what = f"swaps of units, and one in {1 / effort:.0f} also took {what}"
+    elif period := metrics.get("mcmc/trajectory_period"):
+        what = f"trajectories of a few outlying units, and one in {period:.0f} took instead {what}"
     elif effort > 1 and kind != "short":
         what = f"{effort:.0f} {kind} trajectories of about {steps:.0f} steps"
     what += f", at each of {rungs:.0f} levels of noise" * (rungs > 1)

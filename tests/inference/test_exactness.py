@@ -4,6 +4,7 @@ Draw θ from the prior and y given θ, so θ is an exact posterior draw. After a
 same joint law, so every statistic's change has mean zero. The replicates are independent, so z is exact.
 """
 
+import sys
 from functools import partial
 
 import jax
@@ -14,7 +15,16 @@ import pytest
 from fl.config import Config, ModelConfig, Prior, resolve_model
 from fl.inference import Problem
 from fl.inference.collapsed import adaptation, iteration
-from fl.inference.collapsed.moves import Target, in_turn, redraws, swap_lower, swap_tail, sweep
+from fl.inference.collapsed.moves import (
+    Target,
+    Tuning,
+    in_turn,
+    redraws,
+    swap_lower,
+    swap_tail,
+    sweep,
+    tail_trajectories,
+)
 from fl.inference.collapsed.moves.proposals import Proposal
 from fl.inference.collapsed.schedule import gradient_free_moves
 from fl.inference.collapsed.tempering import exchange
@@ -102,6 +112,31 @@ def test_jumps_are_exact_with_more_rows_than_units(options):
 def test_swaps_of_the_outermost_units_are_exact(rows, dim, options):
     model, x = setting(rows, dim, width=8, **options)
     assert largest_z(swap_tail, model, x, tasks=2) < LIMIT
+
+
+def outlying(key, target, theta):
+    return tail_trajectories(
+        key, target, theta, tuning=Tuning(jnp.asarray(0.15), jax.tree.map(jnp.ones_like, theta))
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "dim", "options"),
+    [
+        (6, 1, {"output_bias": True}),
+        pytest.param(12, 3, {"kernel": "matern32"}, marks=pytest.mark.slow),
+        pytest.param(12, 2, {"activation": "tanh"}, marks=pytest.mark.slow),
+    ],
+)
+def test_trajectories_of_outlying_units_are_exact(rows, dim, options):
+    model, x = setting(rows, dim, width=8, **options)
+    assert largest_z(outlying, model, x, tasks=2) < LIMIT
+
+
+@pytest.mark.slow
+def test_the_test_fails_if_those_trajectories_ignore_how_their_units_were_chosen(monkeypatch):
+    monkeypatch.setattr(sys.modules[tail_trajectories.__module__], "log_chance", lambda *_: 0.0)
+    assert largest_z(outlying, *setting(6, 1, width=8)) > 2 * LIMIT
 
 
 def test_swaps_in_a_lower_layer_are_exact():

@@ -33,6 +33,22 @@ def test_draws_do_not_depend_on_chunks_extension_or_cores(monkeypatch):
     assert_same_draws(fit(method(draws=60), run_method(method())), straight)
 
 
+@pytest.mark.slow
+def test_trajectories_of_outlying_units_resume_to_the_same_bits(monkeypatch):
+    def progress_of(draws):
+        sampler = method({"width": 32}, draws=draws)
+        start = sampler.init()
+        start.marks |= {"period": 4, "tail": 1}
+        return sampler, run_method(sampler, start)
+
+    monkeypatch.setattr("fl.inference.collapsed.schedule.LEAST_WORK_FOR_TAIL", 0)
+    sampler, whole = progress_of(30)
+    straight = sampler.finish(whole)
+    assert (straight.metrics["mcmc/effort"], straight.metrics["mcmc/trajectory_period"]) == (1, 4)
+    monkeypatch.setattr(loop, "CHUNK_SECONDS", 0)
+    assert_same_draws(fit(sampler, progress_of(10)[1]), straight)
+
+
 def test_other_values_and_budgets_reuse_the_compiled_sampler():
     fit(method())
     compiled = chains._steps._cache_size()

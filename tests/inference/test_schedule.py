@@ -46,7 +46,11 @@ def test_the_schedule_follows_from_the_measurements(case):
 
 
 LADDER, COLD = Schedule(5, 6), STUCK._replace(top_ess_per_draw=0.05, hotter_rungs=9)
+OUTLYING = FINE._replace(sticky_units=2.0, inner_sticky_units=0.1)
 LAST_CASES = {
+    "sticky units that are all outlying": (OUTLYING, Schedule(), {}, Schedule(period=16, tail=1)),
+    "but not if some are not": (OUTLYING._replace(inner_sticky_units=0.2), Schedule(), {}, Schedule()),
+    "or the chains needed more effort": (OUTLYING, Schedule(5), {}, Schedule(5)),
     "chains that mix are not thinned": (FINE._replace(ess_per_draw=0.11), LADDER, {}, LADDER),
     "slow ones are, to a fifth of a draw": (SLOW, LADDER, {}, LADDER._replace(thinning=3)),
     "by at most eight": (STUCK, LADDER, {}, LADDER._replace(thinning=8)),

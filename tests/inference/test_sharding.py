@@ -48,7 +48,7 @@ def test_the_accelerator_checks_pass_on_three_virtual_devices_without_the_other_
 @pytest.mark.slow
 def test_sharded_samplers_follow_the_cpu_and_lower_for_cuda():
     """One program of each family. The benchmark itself runs them all, which takes minutes."""
-    programs = ["lifted", "bernoulli", "sghmc", "mclmc"]
+    programs = ["lifted", "outlying", "bernoulli", "sghmc", "mclmc"]
     arguments = ["--cases", "--chains", "--programs", *programs]
     printed = on_three_devices(BENCHMARK, *arguments, JAX_DISABLE_MOST_OPTIMIZATIONS="1")
     assert printed.count("pass ") == len(programs)

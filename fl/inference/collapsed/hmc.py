@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 from fl.errors import InputError
 from fl.inference.chains import Chains, advance_chains, init_chains
 from fl.inference.collapsed import lifting, schedule
-from fl.inference.collapsed.iteration import Rung, Shared, first_rung, step
+from fl.inference.collapsed.iteration import INNER, Rung, Shared, first_rung, step
 from fl.inference.collapsed.latent_variables import augmented
 from fl.inference.collapsed.moves import Target
 from fl.inference.collapsed.moves.hamiltonian import Reach, uses_short_trajectory
@@ -29,7 +29,7 @@ from fl.options import Natural
 
 FEWEST_TO_JUDGE = 100
 CHECKED_DRAWS = 16
-MARKED = ("effort", "period", "tiers", "thinning")
+MARKED = ("effort", "period", "tiers", "thinning", "tail")
 """The parts of a schedule that are kept among the marks as they are."""
 
 
@@ -121,6 +121,8 @@ class HMC(Sampler):
             )
         elif now.trajectory == "lifted":
             shared = shared._replace(lifted=np.float64(LENGTH), annealed=np.int64(annealed))
+        elif schedule.may_take_tail(self._target):
+            shared = shared._replace(tail=np.int64(now.tail))
         return Chains(shared, progress.state, self.key)
 
     def sample(self, progress: Progress, count: int) -> tuple[Rung, Records]:
@@ -161,7 +163,8 @@ class HMC(Sampler):
     def finish(self, progress: Progress) -> Posterior:
         posterior = super().finish(progress)
         now = self._schedule(progress)
-        metrics = posterior.metrics | {"mcmc/effort": now.effort / now.period}
+        metrics = posterior.metrics | {"mcmc/effort": now.effort / (1 if now.tail else now.period)}
+        metrics |= {"mcmc/trajectory_period": float(now.period)} if now.tail else {}
         metrics |= {} if now.trajectory == "short" else {"mcmc/trajectory_length": LENGTH}
         metrics |= {"mcmc/thinning": float(now.thinning)} if now.thinning > 1 else {}
         # An iteration records the mean of its rounds.
@@ -234,6 +237,7 @@ class HMC(Sampler):
             labels=target.model.likelihood is not None and target.model.likelihood.kind is Bernoulli,
             top_ess_per_draw=top.ess_bulk / draws if top else None,
             hotter_rungs=barrier.hotter().rungs_needed() if barrier else 0,
+            inner_sticky_units=float(late[INNER].mean()) if INNER in late else None,
         )
 
     def _noise(self, progress: Progress) -> float:

@@ -1,5 +1,6 @@
 """An iteration of one chain of the collapsed sampler."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -9,13 +10,16 @@ from jaxtyping import Array, PRNGKeyArray, ScalarLike
 
 from fl.inference.collapsed import adaptation, lifting, schedule
 from fl.inference.collapsed.latent_variables import recorded
-from fl.inference.collapsed.moves import Info, Target, hamiltonian, in_turn
+from fl.inference.collapsed.moves import Info, Target, either, hamiltonian, in_turn, tail_trajectories
 from fl.inference.collapsed.moves.hamiltonian import Reach
 from fl.inference.collapsed.moves.lifted import lifted_trajectory
+from fl.inference.collapsed.moves.tail_trajectories import passed_over
 from fl.inference.collapsed.tempering import annealing_variance, exchange
 from fl.inference.mcmc.sampler import near_centres, theta_records
 from fl.inference.method import Problem
 from fl.models import Theta
+
+INNER = "inner_sticky_units"
 
 
 class Rung(NamedTuple):
@@ -42,6 +46,8 @@ class Shared(NamedTuple):
     """The length of a lifted trajectory. Whether these two are None decides which program is compiled."""
     annealed: ScalarLike = 0
     """The iterations of this warm-up over which extra noise falls to zero."""
+    tail: ScalarLike | None = None
+    """Whether iterations that are not full take trajectories of outlying units; None if they never can."""
 
 
 def first_rung(problem: Problem, key: PRNGKeyArray) -> Rung:
@@ -93,9 +99,13 @@ def _far(shared: Shared, rung: Rung, key: PRNGKeyArray, step: Array) -> tuple[Ru
     return rung, jumps | statistics
 
 
+def _stay(key: PRNGKeyArray, target: Target, theta: Theta) -> tuple[Theta, Info]:
+    return theta, {}
+
+
 def _iterate(shared: Shared, rung: Rung, key: PRNGKeyArray, step: Array) -> tuple[Rung, dict[str, Array]]:
     target, done = Target(*shared.problem[:3], rung.extra_variance), step - shared.warmup_start
-    jump_key, trajectory_key = jax.random.split(key)
+    jump_key, trajectory_key, choice_key, tail_key = jax.random.split(key, 4)
     trajectory = jax.jit(lambda rung: _trajectory(shared, target, rung, trajectory_key, done))
     if rung.held is None:
         theta, jumps = in_turn(schedule.gradient_free_moves(target, shared.effort))(
@@ -104,9 +114,16 @@ def _iterate(shared: Shared, rung: Rung, key: PRNGKeyArray, step: Array) -> tupl
         rung, statistics = trajectory(rung._replace(theta=theta))
     else:
         full = (done - shared.warmup) % shared.period == 0
-        theta, jumps = in_turn(schedule.swap_only_schedule(shared.effort, full))(jump_key, target, rung.theta)
+        redrawn = full if shared.tail is None else full | (shared.tail != 0)
+        moves = in_turn(schedule.swap_only_schedule(shared.effort, redrawn))
+        theta, jumps = moves(jump_key, target, rung.theta)
         held = jnp.where(jumps.pop("unchanged"), rung.held + 1, 0)
-        jumps["sticky_units"] = (held >= schedule.STICKY_SWEEPS).sum()
+        sticky = held >= schedule.STICKY_SWEEPS
+        jumps["sticky_units"] = sticky.sum()
+        if shared.tail is not None:
+            jumps[INNER] = (sticky & passed_over(choice_key, target, theta)).sum()
+            outlying = partial(tail_trajectories, tuning=rung.adaptation.tuning(jnp.asarray(False)))
+            theta, _ = either(redrawn & ~full, outlying, _stay)(tail_key, target, theta)
         rung = rung._replace(theta=theta, held=held)
         untaken = jax.tree.map(lambda like: jnp.full_like(like, jnp.nan), jax.eval_shape(trajectory, rung)[1])
         rung, statistics = jax.lax.cond(full, trajectory, lambda rung: (rung, untaken), rung)

@@ -66,6 +66,8 @@ STICKY_SWEEPS = 8
 """A unit is sticky once this many sweeps in a row have left it in place."""
 MOST_STICKY = 0.15
 """The mean number of sticky units in warm-up, above which swaps alone are not enough."""
+LEAST_WORK_FOR_TAIL = 1e6
+"""Below this `gradient_work`, trajectories for the outlying units cost about as much as one for all."""
 
 
 class Schedule(NamedTuple):
@@ -76,12 +78,14 @@ class Schedule(NamedTuple):
     rungs: int = 1
     """The noise levels of parallel tempering."""
     period: int = 1
-    """One iteration in this many has redraws and a trajectory. The others have swaps only."""
+    """One iteration in this many has redraws and a trajectory. The others have swaps only, unless `tail`."""
     trajectory: Trajectory | None = "short"
     tiers: int = 1
     """How many times over the ladder triples the noise."""
     thinning: int = 1
     """The iterations between draws, once warm-up has ended."""
+    tail: int = 0
+    """1 if the other iterations of a period keep their redraws, and take trajectories of outlying units."""
 
     @property
     def rounds(self) -> int:
@@ -109,6 +113,8 @@ class Measurements(NamedTuple):
     """Of the hottest rung's log evidence, if there is a ladder."""
     hotter_rungs: int = 0
     """How many that ladder would need with one more tier."""
+    inner_sticky_units: float | None = None
+    """The mean number that such trajectories would pass over; None if there can be none."""
 
 
 def most_leapfrogs(gradient_work: float) -> int:
@@ -158,10 +164,17 @@ def choose_schedule(measured: Measurements, now: Schedule, asked: Schedule) -> S
         affordable = MOST_WORK / (_work(measured, now) * now.rungs)
         wanted = math.ceil(WANTED_ESS / max(measured.ess_per_draw, WANTED_ESS / MOST_THINNING))
         return now._replace(thinning=max(int(min(wanted, affordable)), 1))
-    easy = not (stuck or slow) and now == Schedule()
-    if easy and measured.sticky_units is not None and measured.sticky_units <= MOST_STICKY:
-        return now._replace(period=SWAP_ONLY_PERIOD)
-    return now
+    return _lightest(measured) if now == Schedule() and not (stuck or slow) else now
+
+
+def _lightest(measured: Measurements) -> Schedule:
+    """Swaps keep replacing any unit that is not sticky, so only the sticky ones need gradients."""
+    every, inner = measured.sticky_units, measured.inner_sticky_units
+    if every is not None and every <= MOST_STICKY:
+        return Schedule(period=SWAP_ONLY_PERIOD)
+    if inner is not None and inner <= MOST_STICKY:
+        return Schedule(period=SWAP_ONLY_PERIOD, tail=1)
+    return Schedule()
 
 
 def _with_more_effort(measured: Measurements, now: Schedule, asked: Schedule, stuck: bool) -> Schedule:
@@ -192,7 +205,7 @@ def _tempered(measured: Measurements, now: Schedule) -> Schedule:
 
 def needs_warmup(now: Schedule, new: Schedule) -> bool:
     """A schedule that does more is tuned, and judged, in a warm-up of its own."""
-    return new._replace(period=now.period, thinning=now.thinning) != now
+    return new._replace(period=now.period, thinning=now.thinning, tail=now.tail) != now
 
 
 def gradient_work(target: Target) -> float:
@@ -218,6 +231,10 @@ def swap_only_width(target: Target) -> int:
     theta = target.model.theta()
     widths = [len(units) for units in theta.values()] if set(theta) == swappable(target) else []
     return widths[0] if len(widths) == 1 and widths[0] >= NARROWEST else 0
+
+
+def may_take_tail(target: Target) -> bool:
+    return bool(swap_only_width(target)) and gradient_work(target) >= LEAST_WORK_FOR_TAIL
 
 
 def swap_only_schedule(effort: ScalarLike, full: Array) -> list[Move]:

@@ -13,6 +13,7 @@ from fl.inference.collapsed.moves.redraws import redraw
 from fl.inference.collapsed.moves.rescale import rescale
 from fl.inference.collapsed.moves.swaps import sweep
 from fl.inference.collapsed.moves.tail_swaps import swap_tail
+from fl.inference.collapsed.moves.tail_trajectories import tail_trajectories
 from fl.inference.collapsed.moves.target import Info, Move, Target
 
 __all__ = [
@@ -31,4 +32,5 @@ __all__ = [
     "swap_lower",
     "swap_tail",
     "sweep",
+    "tail_trajectories",
 ]

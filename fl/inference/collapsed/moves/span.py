@@ -5,13 +5,14 @@ added depends on them only through UᵀC⁻¹U and UᵀC⁻¹y. C is factored af
 would be a little cheaper, but loses all accuracy when the noise is small.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from fl.gaussian import Dense, Features, Scalar, cholesky, inner, logdet_from, plus_identity
+from fl.gaussian import Dense, Features, Scalar, cholesky, inner, invert_lower, logdet_from, plus_identity
 
 Columns = Float[Array, "rows k"]
 
@@ -82,6 +83,14 @@ class Span(NamedTuple):
         projected = u if self.covariance.wide else inner(self.covariance.features, u)
         white = Dense(plus_identity(self.gram, self.variance)).whiten(projected)
         return Whitened(None if self.covariance.wide else u, white, self.variance)
+
+    def whitener(self) -> Callable[[Columns], "Whitened"]:
+        """`whiten`, for many calls after one factorisation."""
+        root = invert_lower(cholesky(plus_identity(self.gram, self.variance)))
+        if self.covariance.wide:
+            return lambda u: Whitened(None, root @ u, self.variance)
+        root = root @ self.covariance.features.T
+        return lambda u: Whitened(u, root @ u, self.variance)
 
     def _written(self, start: Array, new: Columns) -> Features:
         features = jax.lax.dynamic_update_slice_in_dim(self.covariance.features, new, start, axis=1)
