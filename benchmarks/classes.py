@@ -35,6 +35,7 @@ RECIPES: dict[str, Settings] = {
         "inference.starts": 1,
         "inference.draws": 200,
     },
+    "bnn-short": {"inference.chains": 2, "inference.warmup": 90, "inference.draws": 100},
     "bnn-vi": {"inference.method": "vi"},
     "bnn-adam": {"inference.method": "adam", "inference.members": 5},
 }
