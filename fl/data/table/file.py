@@ -1,6 +1,9 @@
 """A table on disk as a source of rows."""
 
 from dataclasses import field
+from typing import Any
+
+import pydantic
 
 from fl.data.dataset import Dataset
 from fl.data.idx import is_idx
@@ -35,10 +38,17 @@ class TableFile(TableOptions):
     --------
     >>> fl.data.TableFile("sklearn:diabetes", test_fraction=0.25).load(seed=0).x_train.shape
     (332, 10)
+    >>> fl.data.TableFile("sklearn:diabetes", target="bmi").load().targets
+    ('bmi',)
     """
 
     file: str = field(kw_only=False)
     labels: Labels | None = None
+
+    @pydantic.field_validator("target", "inputs", "ignore", "errors", "classes", mode="before")
+    @classmethod
+    def _one_or_several(cls, names: Any) -> Any:
+        return (names,) if isinstance(names, str) else names
 
     def load(self, seed: int | Streams = 0, raw_targets: bool = False) -> Dataset:
         """The training and test rows. The seed decides which are held out.
