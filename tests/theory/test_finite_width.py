@@ -11,6 +11,7 @@ from scipy import optimize, special
 
 import fl
 from fl.finite_width import deep_linear, first_order, infinite_width, kernel_rescaling, self_consistent
+from fl.finite_width.units import USUAL_NODES
 from fl.models import BNN
 
 RNG = np.random.default_rng(0)
@@ -110,7 +111,7 @@ def test_the_misses_on_the_reference_posteriors_are_those_found_on_a_grid(name, 
     sampled = json.loads((folder / "expected.json").read_text())["gram_row_8"]["mean"]
     model = BNN(width=width, lengthscale=lengthscale, output_bias=True)
     # Where a few units carry the fit, the usual nodes give misses from 0.19 to 0.23, and these give 0.21.
-    finer = partial(self_consistent, nodes=2**18 if name == "wide-long" else 2**15)
+    finer = partial(self_consistent, nodes=2**18 if name == "wide-long" else USUAL_NODES)
     shift, *found = (
         np.linalg.norm(theory(model, *train.T).gram(test[:, 0])[8] - sampled)
         for theory in (infinite_width, first_order, finer)

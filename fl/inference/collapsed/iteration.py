@@ -43,7 +43,7 @@ class Shared(NamedTuple):
     """How many times an iteration repeats all its moves."""
     long: Reach | None = None
     lifted: ScalarLike | None = None
-    """The length of a lifted trajectory. Whether these two are None decides which program is compiled."""
+    """The length of a lifted trajectory. Whether it, `long` and `tail` are None decides the program."""
     annealed: ScalarLike = 0
     """The iterations of this warm-up over which extra noise falls to zero."""
     tail: ScalarLike | None = None

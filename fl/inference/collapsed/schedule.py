@@ -114,7 +114,7 @@ class Measurements(NamedTuple):
     hotter_rungs: int = 0
     """How many that ladder would need with one more tier."""
     inner_sticky_units: float | None = None
-    """The mean number that such trajectories would pass over; None if there can be none."""
+    """The mean number of sticky units that a choice of outlying ones passes over; None if none is made."""
 
 
 def most_leapfrogs(gradient_work: float) -> int:

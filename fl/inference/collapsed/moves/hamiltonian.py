@@ -61,6 +61,18 @@ def uses_short_trajectory(target: Target) -> bool:
     }
 
 
+def jittered(
+    key: PRNGKeyArray, tuning: Tuning, bounds: tuple[int, int], effort: ScalarLike = 1
+) -> tuple[Array, Scalar]:
+    """The number and size of a short trajectory's steps.
+
+    The stiffest unit comes and goes, so no one step size suits every state.
+    """
+    length, size = jax.random.uniform(key, (2,))
+    fewest, most = (effort * steps for steps in bounds)
+    return fewest + (length * (most - fewest + 1)).astype(int), tuning.step_size * jnp.exp(size - 0.5)
+
+
 def hamiltonian(
     key: PRNGKeyArray,
     target: Target,
@@ -94,11 +106,7 @@ def hamiltonian(
         state, info = blackjax.hmc.build_kernel()(key, state, log_density, step_size, inverse_mass, steps)
     elif uses_short_trajectory(target):
         key, jitter_key = jax.random.split(key)
-        length, size = jax.random.uniform(jitter_key, (2,))
-        fewest, most = (effort * steps for steps in LEAPFROG_STEPS)
-        steps = fewest + (length * (most - fewest + 1)).astype(int)
-        # The stiffest unit comes and goes, so no one step size suits every state.
-        step_size = tuning.step_size * jnp.exp(size - 0.5)
+        steps, step_size = jittered(jitter_key, tuning, LEAPFROG_STEPS, effort)
         state, info = blackjax.hmc.build_kernel()(key, state, log_density, step_size, inverse_mass, steps)
     else:
         kernel = blackjax.nuts.build_kernel()

@@ -13,7 +13,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from fl.gaussian import Scalar, cholesky, logdet_from, plus_identity
-from fl.inference.collapsed.moves.hamiltonian import Tuning
+from fl.inference.collapsed.moves.hamiltonian import Tuning, jittered
 from fl.inference.collapsed.moves.span import Span
 from fl.inference.collapsed.moves.target import Info, Target
 from fl.models import Theta
@@ -58,7 +58,7 @@ def tail_trajectories(
     log_others = jax.nn.logsumexp(_log_weights(law, layer.value).at[places].set(-jnp.inf))
     kept = jnp.ones(covariance.features.shape[1], y.dtype).at[first + places].set(0)
     whiten = Span.of(covariance._replace(features=covariance.features * kept[None, :])).whitener()
-    masses, (fewest, most) = tuning.inverse_mass[name][places].ravel(), LEAPFROG_STEPS
+    masses = tuning.inverse_mass[name][places].ravel()
 
     @jax.jit
     def log_density(units: Float[Array, "chosen size"]) -> Scalar:
@@ -70,9 +70,7 @@ def tail_trajectories(
 
     def once(index: Array, state: blackjax.mcmc.hmc.HMCState) -> blackjax.mcmc.hmc.HMCState:
         own_key, jitter_key = jax.random.split(jax.random.fold_in(key, index))
-        length, size = jax.random.uniform(jitter_key, (2,))
-        steps = fewest + (length * (most - fewest + 1)).astype(int)
-        step = tuning.step_size * jnp.exp(size - 0.5)
+        steps, step = jittered(jitter_key, tuning, LEAPFROG_STEPS)
         return blackjax.hmc.build_kernel()(own_key, state, log_density, step, masses, steps)[0]
 
     start = blackjax.hmc.init(layer.value[places], log_density)
