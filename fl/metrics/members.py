@@ -7,7 +7,6 @@ from fl.data.dataset import Dataset
 from fl.inference import Draw, Posterior
 from fl.metrics.grams import without_rows
 from fl.models.members import Combination
-from fl.models.weighted_sum import Magnitudes, WeightedSum
 
 MOST_LOGGED = 32
 """Beyond this many entries, their shares are kept only as an array."""
@@ -23,9 +22,9 @@ def _entry_shares(draw: Draw) -> Array:
     return draw.model.shares().reshape(draw.model.copies, -1).sum(0)
 
 
-def _weights(draw: Draw) -> Array:
-    assert isinstance(draw.model, WeightedSum)
-    return draw.model.weights()
+def _amplitudes(draw: Draw) -> Array | None:
+    assert isinstance(draw.model, Combination)
+    return draw.model.amplitudes()
 
 
 def true_entry(model: Combination, dataset: Dataset) -> Float[np.ndarray, " entries"] | None:
@@ -45,25 +44,25 @@ def _losses(name: str, draws: np.ndarray, weights: np.ndarray, true: np.ndarray)
     return {f"{name}_error": float(error.mean()), f"{name}_risk": float(risk.mean())}
 
 
-def _describe(draws: Posterior, true: np.ndarray | None) -> tuple[dict[str, float], dict[str, np.ndarray]]:
-    model, weights = draws.model, draws.weights
+def _describe(
+    model: Combination, draws: Posterior, true: np.ndarray | None
+) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+    weights = draws.weights
     members, entries = draws.expect(_shares), draws.each(_entry_shares)
     mean = weights @ entries
     metrics = {"effective": float(1 / (members**2).sum()), "largest_share": float(members.max())}
     if len(mean) <= MOST_LOGGED:
         metrics |= {f"share_{entry}": float(share) for entry, share in enumerate(mean)}
     arrays = {"share": mean, "each_share": members}
-    if isinstance(model, WeightedSum):
+    if not model.chooses_one:
         arrays["share_band"] = draws.quantiles(entries)
     if true is None:
         return metrics, arrays
     metrics |= {"true_share": float(mean @ true)} | _losses("share", entries, weights, true)
-    if isinstance(model, WeightedSum) and model.power == 2 and model.copies == 1:
-        beta = draws.each(_weights)
-        if isinstance(model.weights, Magnitudes):
-            # β and −β are equally likely, and the losses see only each entry's own law.
-            beta, weights = np.vstack([beta, -beta]), np.tile(weights, 2) / 2
-        metrics |= _losses("beta", beta, weights, true)
+    if model.copies == 1 and model.amplitudes() is not None:
+        beta = draws.each(_amplitudes)
+        signs = beta.shape[1]
+        metrics |= _losses("beta", np.concatenate(beta), np.repeat(weights, signs) / signs, true)
     return metrics, arrays
 
 
@@ -77,7 +76,7 @@ def member_metrics(
     metrics: dict[str, float] = {}
     arrays = {} if true is None else {"true/members/share": true}
     for prefix, draws in ("members/", posterior), ("prior/members/", prior):
-        numbers, curves = _describe(without_rows(draws), true)
+        numbers, curves = _describe(posterior.model, without_rows(draws), true)
         metrics |= {prefix + name: value for name, value in numbers.items()}
         arrays |= {prefix + name: values for name, values in curves.items()}
     return metrics, arrays

@@ -90,6 +90,17 @@ class Hyper(Latent):
         return LogRatio(self.prior or Prior())
 
 
+class Floored(Hyper):
+    """A hyperparameter that stays above a floor. Its centre and its prior are those of the excess."""
+
+    def __init__(self, name: str, value: float, floor: float, prior: Prior | None) -> None:
+        super().__init__(name, value - floor, prior)
+        self.floor = floor
+
+    def __call__(self) -> Array:
+        return self.floor + super().__call__()
+
+
 def prior_if_learned(options: Any, name: str) -> Prior | None:
     return options.priors.get(name, Prior()) if name in (options.learn or ()) else None
 

@@ -4,7 +4,7 @@ An entry of the list is a kernel at one multiple of the model's lengthscale. Wit
 j // E of entry j % E, so asking for more copies keeps the earlier members.
 """
 
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -115,6 +115,9 @@ class Combination(Model):
 
     lengthscale: Hyper
 
+    chooses_one: ClassVar[bool] = True
+    """Whether a draw gives its whole kernel to one member, so that the shares are probabilities."""
+
     def __init__(self, spec: MembersSpec, dim: int) -> None:
         super().__init__(spec)
         self.variance, self.copies = hyper(spec, "variance"), spec.copies
@@ -140,6 +143,10 @@ class Combination(Model):
     def shares(self) -> Float[Array, " members"]:
         """Each member's part of the kernel; they sum to 1."""
         raise NotImplementedError
+
+    def amplitudes(self) -> Float[Array, "signs members"] | None:
+        """If the kernel is Σ β_j² K_j, equally likely values of β that give each entry its law."""
+        return None
 
     def check_rows(self, x: np.ndarray, y: np.ndarray) -> None:
         for kernel in () if self.dictionary is None else self.dictionary.kernels:

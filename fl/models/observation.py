@@ -12,7 +12,7 @@ from fl.errors import InputError
 from fl.gaussian import Scalar
 from fl.likelihoods import Additive, Bernoulli, Gaussian, Likelihood, LogProbs, StudentT, Values
 from fl.models.cosine import cos
-from fl.models.latent import Frozen, Hyper, Latent, prior_if_learned
+from fl.models.latent import Floored, Frozen, Hyper, Latent, prior_if_learned
 from fl.options import Prior
 from fl.uneven import Precisions
 
@@ -20,22 +20,13 @@ HARMONICS = 6
 """Of each input, in a noise that varies with the input."""
 
 
-class _Floored(Hyper):
-    """Its excess over the floor has the prior."""
-
-    def __init__(self, name: str, centre: float, prior: Prior, floor: float) -> None:
-        if centre <= floor:
-            raise InputError(f"a learned {name} stays above {floor:g}, so `model.{name}` must too")
-        super().__init__(name, centre, prior)
-        self.floor = floor
-
-    def __call__(self) -> Array:
-        return self.floor + (self.centre.get_value() - self.floor) * jnp.exp(self.value)
-
-
 def _hyper(spec: Any, likelihood: Likelihood, name: str) -> Hyper:
     value, prior, floor = getattr(likelihood, name), prior_if_learned(spec, name), likelihood.floors.get(name)
-    return _Floored(name, value, prior, floor) if prior and floor else Hyper(name, value, prior)
+    if not (prior and floor):
+        return Hyper(name, value, prior)
+    if value <= floor:
+        raise InputError(f"a learned {name} stays above {floor:g}, so `model.{name}` must too")
+    return Floored(name, value, floor, prior)
 
 
 class NoiseProfile(nnx.Module):

@@ -15,8 +15,7 @@ from fl.kernels.base import Kernel
 from fl.kernels.torus import Torus
 from fl.models.base import Inputs, Model, Points
 from fl.models.kernel_spec import KernelSpec
-from fl.models.latent import Hyper, hyper, prior_if_learned
-from fl.options import Prior
+from fl.models.latent import Floored, Hyper, hyper, prior_if_learned
 from fl.theory import lattice
 from fl.theory.aliasing import Spectrum
 from fl.theory.interpolation import interpolate
@@ -30,17 +29,6 @@ LEAST_LOG = -650
 """Of a mode's variance, well clear of underflow."""
 
 
-class _Above(Hyper):
-    """A hyperparameter that stays above a floor. Its prior is that of the excess."""
-
-    def __init__(self, name: str, value: float, floor: float, prior: Prior | None) -> None:
-        super().__init__(name, value - floor, prior)
-        self.floor = floor
-
-    def __call__(self) -> Array:
-        return self.floor + super().__call__()
-
-
 class TorusModel(Model):
     has_learning_curve = True
     needs_every_row = True
@@ -48,7 +36,9 @@ class TorusModel(Model):
     def __init__(self, spec: KernelSpec, tau: float, dim: int) -> None:
         lattice.require_smoothness(spec.smoothness, dim, "`model.smoothness`")
         super().__init__(spec)
-        self.smoothness = _Above("smoothness", spec.smoothness, dim / 2, prior_if_learned(spec, "smoothness"))
+        self.smoothness = Floored(
+            "smoothness", spec.smoothness, dim / 2, prior_if_learned(spec, "smoothness")
+        )
         self.tau = Hyper("tau", tau, prior_if_learned(spec, "tau"))
         self.variance = hyper(spec, "variance")
 

@@ -46,6 +46,8 @@ class Magnitudes(Hyper):
 
 
 class WeightedSum(Combination):
+    chooses_one = False
+
     def __init__(self, spec: WeightedSumSpec, dim: int, power: int, dirichlet: bool) -> None:
         super().__init__(spec, dim)
         self.lengthscale, self.power = hyper(spec, "lengthscale", dim), power
@@ -62,6 +64,12 @@ class WeightedSum(Combination):
 
     def shares(self) -> Float[Array, " members"]:
         return jax.nn.softmax(self.power * self.weights.value)
+
+    def amplitudes(self) -> Float[Array, "signs members"] | None:
+        if self.power != 2:
+            return None
+        beta = self.weights()
+        return jnp.stack([beta, -beta]) if isinstance(self.weights, Magnitudes) else beta[None]
 
     def propose_jump(self, key: PRNGKeyArray) -> Theta:
         """Swap two weights or rotate them all, and move l so that the sum stays as rough as it was.

@@ -5,7 +5,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fl.inference import Posterior
-from fl.models.average import AverageModel
 from fl.models.members import Combination
 from fl.plots.style import INK, LINES, PREFIXES, SMALL, label, legend, panels, plain
 
@@ -44,7 +43,7 @@ def _bars(ax: Axes, model: Combination, arrays: dict[str, np.ndarray]) -> None:
     every = -(-len(names) // MOST_TICKS)
     ax.set_xticks(places[::every], names[::every], fontsize=SMALL)
     ax.set_ylim(0, 1.1)
-    share = "probability" if isinstance(model, AverageModel) else "share of the kernel"
+    share = "probability" if model.chooses_one else "share of the kernel"
     title = "Members" if model.copies == 1 else f"Members, summed over {model.copies:,} copies"
     label(ax, title, "lengthscale" if len(model.names) == 1 else "kernel and lengthscale", share)
 

@@ -35,7 +35,9 @@ def test_every_recipe_can_be_prepared_and_validation_reads_no_test_row(folder, m
     monkeypatch.setattr(uci, "measure", measure)
     results = folder / "results.jsonl"
     uci.main(folder, splits=1, results=results, validate=True)
-    assert len(seen) == len(uci.recipes_by_name().keys() - {uci.EXACT})
+    assert len(seen) == len(uci.recipes_by_name()) - 1
+    uci.main(folder, recipes=(uci.EXACT,), splits=1, results=results, validate=True)
+    assert len(seen) == len(uci.recipes_by_name())
     targets = np.loadtxt(folder / "toy.csv", delimiter=",", skiprows=1)[:, -1]
     used = seen[0].y_units.to_user(np.vstack([seen[0].y_train, seen[0].y_test]))[:, 0]
     np.testing.assert_allclose(used, targets[next(uci.standard_splits(30))[0]])

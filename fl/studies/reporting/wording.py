@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
+from fl.data.table.wording import counted
 from fl.studies.planning.spec import FEWEST_REPLICATES
 
 REFRESH = "Run the sweep with --refresh to compute them again."
@@ -38,10 +39,6 @@ WITHHELD = {
     "unconverged": "cells did not converge",
     "few replicates": f"a verdict needs {FEWEST_REPLICATES} replicates",
 }
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def duration(seconds: float) -> str:

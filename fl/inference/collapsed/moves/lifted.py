@@ -12,6 +12,7 @@ import optax
 from jaxtyping import PRNGKeyArray
 
 from fl.gaussian import Scalar
+from fl.inference.collapsed.moves.hamiltonian import JITTER
 from fl.inference.collapsed.moves.manifold import Count, Flag, Frame, Manifold, Vector, lift
 from fl.inference.collapsed.moves.target import Info, Target
 from fl.models import Theta
@@ -19,8 +20,6 @@ from fl.models import Theta
 RETURN_TOLERANCE = 1e-4
 """A reversed step has returned if it ends this near its start. Other solutions lie far further off."""
 MOST_STEPS = 128
-JITTER = 0.3
-"""The logarithms of the step size and of the length vary uniformly by this much either way."""
 
 
 class LiftedTuning(NamedTuple):
