@@ -32,6 +32,8 @@ def _start_xla() -> None:
         return
     # Splitting a small product or loop over threads slows it. The cores go to chains and draws instead.
     flags = "--xla_cpu_multi_thread_eigen=false --xla_disable_hlo_passes=cpu-parallel-task-assigner"
+    # A GPU would pick its kernels by timing them and add in any order, so that no run could be repeated.
+    flags += " --xla_gpu_deterministic_ops=true"
     if jax.__version_info__ < (0, 11):
         # The older emitters compile twice as fast, to code that is no slower.
         flags += " --xla_cpu_use_fusion_emitters=false"

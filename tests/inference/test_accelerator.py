@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from benchmarks.batched import cases, cuda_faults, largest_gap, lowering_for_cuda
-from fl import accelerator, batching, memory
+from fl import accelerator, backend, batching, memory
 from fl.errors import InputError
 from fl.fitting import problem_of
 from fl.inference import chains, posterior
@@ -51,7 +51,8 @@ def test_a_program_counts_against_the_smallest_card_and_records_against_the_host
         memory.require_memory(100 * GIB / 8, "this", "use less", on_device=True)
 
 
-def test_chains_are_counted_by_the_memory_that_holds_them(cards):
+def test_chains_are_counted_by_the_memory_that_holds_them(cards, monkeypatch):
+    monkeypatch.setattr(accelerator, "devices", lambda: jax.local_devices(backend="cpu")[:1])
     assert accelerator.held_together(9, cores=2) == 2
     cards(GIB, GIB)
     assert accelerator.held_together(9, cores=2) == 5
@@ -72,6 +73,15 @@ def test_a_gpu_starts_without_preallocation_and_with_full_products_unless_told(o
     finally:
         jax.config.update("jax_default_matmul_precision", None)
     assert os.environ == before
+
+
+@pytest.mark.parametrize("own", [{}, {"XLA_FLAGS": "--own"}])
+def test_a_gpu_is_asked_for_the_same_bits_every_time_unless_the_user_has_flags(own, monkeypatch):
+    seen = []
+    monkeypatch.setattr(os, "environ", dict(own))
+    monkeypatch.setattr(jax, "devices", lambda: seen.extend(os.environ["XLA_FLAGS"].split()))
+    backend._start_xla()
+    assert ("--xla_gpu_deterministic_ops=true" in seen) == (not own) and os.environ == own
 
 
 def test_workers_take_the_visible_cards_in_turn_and_share_their_memory(cards, monkeypatch):
@@ -187,7 +197,7 @@ def test_a_call_to_the_host_is_found():
     def on_host(value):
         return jax.pure_callback(np.sin, value, value), jnp.linalg.cholesky(value)
 
-    program = jax.jit(on_host).lower(np.eye(2)).as_text()
+    program = jax.jit(on_host).trace(np.eye(2)).lower(lowering_platforms=("cpu",)).as_text()
     assert [fault.split("_")[0] for fault in cuda_faults(program)] == ["calls lapack", "calls xla"]
 
 

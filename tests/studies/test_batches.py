@@ -4,11 +4,13 @@ import shutil
 from collections import Counter
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
 import fl
+from fl.accelerator import on_cpu
 from fl.inference.collapsed import batch
 from fl.inference.collapsed.hmc import HMC
 from fl.runs.store import Store
@@ -77,7 +79,10 @@ def test_an_interrupted_batch_goes_on_with_a_new_cell_and_equals_the_cells_run_a
 
     monkeypatch.setattr(sweep, "batched", lambda: False)
     alone = fl.sweep(larger, store=shutil.copytree(empty_store, tmp_path / "alone"))
-    pd.testing.assert_frame_equal(numbers(together.frame), numbers(alone.frame), check_exact=True)
+    rounding = 0 if on_cpu() else 1e-8  # A GPU's batch has other kernels than a lone run.
+    pd.testing.assert_frame_equal(
+        numbers(together.frame), numbers(alone.frame), check_exact=not rounding, rtol=rounding
+    )
     assert (together.frame["cost/cpu_seconds"] > 0).all()
     runs = [study.store.client.get_run(study.frame["run_id"][0]) for study in (together, alone)]
     assert runs[0].data.params == runs[1].data.params
@@ -86,7 +91,8 @@ def test_an_interrupted_batch_goes_on_with_a_new_cell_and_equals_the_cells_run_a
         [(point.step, point.value) for point in client.get_metric_history(run_id, "trace/log_evidence")]
         for client, run_id in ((study.store.client, study.frame["run_id"][0]) for study in (together, alone))
     ]
-    assert sorted(curves[0]) == sorted(curves[1]) != []
+    assert curves[0]
+    np.testing.assert_allclose(sorted(curves[0]), sorted(curves[1]), rtol=rounding)
 
 
 def test_the_cells_of_a_batch_that_fails_finish_alone(store, sizes, monkeypatch, capsys):
