@@ -12,6 +12,7 @@ from distributed.system import memory_limit
 from fl.accelerator import batched, devices, on_cpu
 from fl.backend import cores
 from fl.config.likelihood import OF_CLASSES
+from fl.data.table.wording import counted
 from fl.errors import InputError
 from fl.runs.signals import Signals
 from fl.runs.store import Folder, Store
@@ -81,7 +82,7 @@ def outdated_notice(study: Study, option: str) -> str:
     lines = [
         f"Another version of fl made {reasons.total():,} of the {len(study.distinct):,} cells, and this one "
         "may give other results:",
-        *(f"  {count:,} cell{'s' * (count != 1)}: {reason}" for reason, count in reasons.items()),
+        *(f"  {counted(count, 'cell')}: {reason}" for reason, count in reasons.items()),
         f"Run the sweep with {option} to compute them again. Their present runs are kept.",
     ]
     return "\n".join(lines) if reasons else ""

@@ -92,7 +92,7 @@ def test_an_interrupted_batch_goes_on_with_a_new_cell_and_equals_the_cells_run_a
         for client, run_id in ((study.store.client, study.frame["run_id"][0]) for study in (together, alone))
     ]
     assert curves[0]
-    np.testing.assert_allclose(sorted(curves[0]), sorted(curves[1]), rtol=rounding)
+    np.testing.assert_allclose(sorted(curves[0]), sorted(curves[1]), rtol=rounding, equal_nan=False)
 
 
 def test_the_cells_of_a_batch_that_fails_finish_alone(store, sizes, monkeypatch, capsys):
