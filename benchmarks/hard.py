@@ -21,6 +21,7 @@ from benchmarks.references import Monitors, means
 from fl.config import Config, DataConfig, InferenceConfig, ModelConfig, Seeds
 from fl.experiment import prepare
 from fl.inference import fit
+from fl.runs.summary import trajectory_of
 
 ROWS = 30
 CHECKS, SETTLED = ((300, 4, 2500), (1200, 6, 10_000)), 1.01
@@ -64,12 +65,12 @@ def measure(number: int) -> dict[str, Any]:
     row = {"problem": number, "d": data.dim, "l ratio": model.lengthscale / data.lengthscale}
     row |= {"width": model.width, "depth": model.depth, "noise": data.noise}
     row |= {name: metrics[f"mcmc/{name}"] for name in ("effort", "rungs", "rhat_max", "ess_min")}
-    row |= {"thinning": metrics.get("mcmc/thinning", 1)}
+    row |= {"thinning": metrics.get("mcmc/thinning", 1), "trajectory": (used := trajectory_of(metrics))}
     row |= {"CPU s": round(time.process_time() - began), "converged": posterior.converged}
     if posterior.converged:
         effort = 1 if metrics["mcmc/rungs"] == 1 else int(metrics["mcmc/effort"])
         for warmup, rungs, draws in CHECKS:
-            longer = InferenceConfig(warmup=warmup, draws=draws, rungs=rungs, effort=effort)
+            longer = InferenceConfig(warmup=warmup, draws=draws, rungs=rungs, effort=effort, trajectory=used)
             check = fit(prepare(replace(config, inference=longer, seeds=Seeds(sampler=number))).method)
             if check.metrics["mcmc/rhat_max"] <= SETTLED:
                 break

@@ -24,9 +24,19 @@ from fl.fitting import problem_of
 from fl.inference import HMC, Chunk, Problem
 from fl.inference.collapsed.schedule import Trajectory
 from fl.metrics.planted import RANK, plant, planted_metrics
+from fl.runs.summary import trajectory_of
 
 PROBES, TEST_ROWS = 32, 200
-SHOWN = ("rhat_max", "ess_min", "effort", "rungs", "thinning", "log_evidence", "divergences")
+SHOWN = (
+    "rhat_max",
+    "ess_min",
+    "effort",
+    "rungs",
+    "thinning",
+    "trajectory_length",
+    "log_evidence",
+    "divergences",
+)
 
 
 def sizes_of(number: int) -> dict[str, Any]:
@@ -68,8 +78,7 @@ def measure(number: int, method: HMC) -> dict[str, Any]:
     began = time.process_time()
     posterior = fl.inference.fit(method.bind(problem, keys[1]), callbacks=[report])
     seconds, metrics = time.process_time() - began, posterior.metrics
-    used = "long" if "mcmc/trajectory_length" in metrics else "short"
-    found = {"used": "lifted" if "mcmc/lifted_steps" in metrics else used, "CPU s": round(seconds)}
+    found = {"used": trajectory_of(metrics), "CPU s": round(seconds)}
     found |= {name: metrics.get(f"mcmc/{name}", 1) for name in SHOWN} | {"converged": posterior.converged}
     return sizes_of(number) | found | planted_metrics(posterior, dataset, keys[2])
 

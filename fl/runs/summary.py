@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from fl.config import Config
 from fl.config.likelihood import OF_CLASSES
@@ -187,17 +187,18 @@ def _noise(metrics: dict[str, float], targets: tuple[str, ...]) -> list[str]:
     return lines
 
 
+def trajectory_of(metrics: dict[str, float]) -> Literal["short", "long", "lifted"]:
+    """The kind that a run of the collapsed sampler took."""
+    if "mcmc/lifted_steps" in metrics:
+        return "lifted"
+    return "long" if "mcmc/trajectory_length" in metrics else "short"
+
+
 def _schedule(metrics: dict[str, float]) -> str:
     """What the collapsed sampler did, in one sentence."""
     effort, rungs = metrics["mcmc/effort"], metrics.get("mcmc/rungs", 1)
     steps = metrics.get("mcmc/lifted_steps", metrics.get("mcmc/leapfrog_steps", 0))
-    kind = (
-        "lifted"
-        if "mcmc/lifted_steps" in metrics
-        else "long"
-        if "mcmc/trajectory_length" in metrics
-        else "short"
-    )
+    kind = trajectory_of(metrics)
     what = f"a {kind} trajectory of about {steps:.0f} steps"
     if effort < 1:
         what = f"swaps of units, and one in {1 / effort:.0f} also took {what}"

@@ -67,10 +67,10 @@ LAST_CASES = {
         LADDER._replace(tiers=3, thinning=8),
     ),
     "slow long trajectories are thinned": (
-        SLOW._replace(rhat=1.2, stride=0.01),
-        Schedule(trajectory="long"),
+        SLOW._replace(rhat=1.2, stride=0.01, observations=250),
+        Schedule(trajectory="long", stretch=2),
         {},
-        Schedule(trajectory="long", thinning=3),
+        Schedule(trajectory="long", thinning=3, stretch=2),
     ),
 }
 
@@ -101,7 +101,9 @@ TRAJECTORY_CASES = {
     "tiny steps": ({"stride": 0.001}, (1, "short"), {}, (1, "lifted")),
     "tiny steps, and no way to lift": ({"stride": 0.001, "lifted_work": None}, (1, "short"), {}, (1, "long")),
     "tiny steps, and lifting is dear": ({"stride": 0.001, "lifted_work": 5e8}, (1, "short"), {}, (1, "long")),
-    "few rows": ({"stride": 0.001, "observations": 100}, (1, "short"), {}, (5, "short")),
+    "few rows": ({"stride": 0.03, "observations": 100}, (1, "short"), {}, (5, "short")),
+    "as short a step on more rows": ({"stride": 0.03}, (1, "short"), {}, (1, "long")),
+    "few rows and short steps": ({"stride": 0.01, "observations": 30}, (1, "short"), {}, (1, "long")),
     "no network": ({}, (1, "short"), {}, (5, "short")),
     "chains that mix all the same": (
         {"stride": 0.001, "rhat": 1, "ess_per_draw": 1},
@@ -111,7 +113,7 @@ TRAJECTORY_CASES = {
     ),
     "steps that shrank at more effort": ({"stride": 0.01}, (5, "short"), {}, (1, "long")),
     "a learned noise has fallen": ({"stride": 0.001}, (3, "long"), {}, (1, "lifted")),
-    "never back": ({"stride": 0.2}, (1, "long"), {}, (5, "long")),
+    "never back": ({"stride": 0.2}, (1, "long"), {}, (1, "long")),
     "as many rounds as are affordable": ({"stride": 0.1}, (1, "lifted"), {}, (4, "lifted")),
     "and no more": ({"stride": 0.1}, (4, "lifted"), {}, (4, "lifted")),
     "a given trajectory": ({"stride": 0.001}, (1, "short"), {"trajectory": "short"}, (5, "short")),
@@ -125,3 +127,33 @@ def test_the_trajectory_follows_from_the_length_of_a_step(case):
     now, asked = Schedule(effort, trajectory=trajectory), Schedule(0, 1, 1, None)._replace(**asked)
     chosen = choose_schedule(LARGE._replace(**changes), now, asked)
     assert (chosen.effort, chosen.trajectory) == expected
+
+
+LONG = Schedule(trajectory="long")
+STRETCHED, THIN = LONG._replace(stretch=2), STUCK._replace(stride=0.01)
+SLUGGISH, MANY = THIN._replace(rhat=1.2), {"observations": 250}
+LENGTH_CASES = {
+    "chains that mix keep their length": (FINE._replace(stride=0.01), LONG, LONG),
+    "and are thinned to a fifth": (FINE._replace(ess_per_draw=0.16), LONG, LONG._replace(thinning=2)),
+    "slow ones double it": (SLUGGISH, LONG, STRETCHED),
+    "even from the cap on a trajectory's steps": (THIN._replace(stride=1e-3), LONG, STRETCHED),
+    "but not beyond the budget": (THIN._replace(gradient_work=1e7), LONG, LONG),
+    "or without weights": (SLUGGISH._replace(stride=None, **DEEP), LONG, LONG._replace(thinning=3)),
+    "stuck on many rows: more trajectories": (THIN._replace(**MANY), STRETCHED, STRETCHED._replace(effort=5)),
+    "stuck on few: tempering": (THIN._replace(**DEEP), STRETCHED, STRETCHED._replace(rungs=6)),
+    "one slow layer on few: tempering": (SLUGGISH, STRETCHED, STRETCHED._replace(rungs=6)),
+    "several: thinning": (SLUGGISH._replace(**DEEP), STRETCHED, STRETCHED._replace(thinning=8)),
+    "a lifted trajectory is not stretched": (
+        THIN._replace(stride=1e-3, lifted_work=1e7),
+        STRETCHED,
+        Schedule(trajectory="lifted"),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", LENGTH_CASES)
+def test_slow_long_trajectories_are_lengthened_before_anything_else(case):
+    measured, now, expected = LENGTH_CASES[case]
+    chosen = choose_schedule(measured, now, Schedule(0, 0, 1, None))
+    assert chosen == expected
+    assert needs_warmup(now, chosen) == (expected._replace(thinning=1) != now)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import fl
+from benchmarks.planted import planted
 from benchmarks.references import LIMIT, largest_z, method_for
 from fl.fitting import problem_of
 from fl.gaussian import Dense
@@ -18,6 +19,7 @@ from fl.inference.collapsed.moves import Target, Tuning, hamiltonian, manifold
 from fl.inference.collapsed.moves.hamiltonian import Reach, continuous
 from fl.inference.collapsed.moves.lifted import LiftedTuning, lifted_trajectory
 from fl.likelihoods import StudentT
+from fl.metrics.planted import RANK, planted_metrics
 from fl.models import BNN
 from fl.runs import checkpoints
 
@@ -153,7 +155,7 @@ def test_a_run_that_changes_its_trajectory_resumes_bit_for_bit(trajectory, tmp_p
     monkeypatch.setattr("fl.inference.collapsed.hmc.FEWEST_TO_JUDGE", 16)
     monkeypatch.setattr(
         "fl.inference.collapsed.schedule.choose_schedule",
-        lambda _, now, asked: now._replace(trajectory=trajectory, effort=2),
+        lambda _, now, asked: now._replace(trajectory=trajectory, effort=2, stretch=2),
     )
     problem = problem_of(BNN(width=3, activation="tanh", learn="noise"), X, X[:, 0])
     method = HMC(chains=2, warmup=16, draws=8).bind(problem, jax.random.key(0))
@@ -169,7 +171,15 @@ def test_a_run_that_changes_its_trajectory_resumes_bit_for_bit(trajectory, tmp_p
     resumed, straight = fit(method, checkpoints.restore(tmp_path, method)[0]), fit(method)
     jax.tree.map(np.testing.assert_array_equal, resumed.theta, straight.theta)
     assert ("mcmc/lifted_steps" in straight.metrics) == (trajectory == "lifted")
-    assert straight.metrics["mcmc/acceptance"] > 0.2
+    assert straight.metrics["mcmc/acceptance"] > 0.2 and resumed.metrics["mcmc/trajectory_length"] == 3
+
+
+@pytest.mark.slow
+def test_a_deep_network_on_few_rows_with_little_noise_converges_without_tempering():
+    problem, dataset = planted(37)
+    posterior = fit(HMC().bind(problem, jax.random.key(0)))
+    assert posterior.converged and posterior.metrics["mcmc/rungs"] == 1
+    assert 0.001 < planted_metrics(posterior, dataset, jax.random.key(1))[RANK + "log_evidence"] < 0.999
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from fl.inference.collapsed.latent_variables import augmented
 from fl.inference.collapsed.moves import Target
 from fl.inference.collapsed.moves.hamiltonian import Reach, uses_short_trajectory
 from fl.inference.collapsed.moves.swaps import ROUNDED, TOLERATED_DRIFT
-from fl.inference.collapsed.schedule import LENGTH, TRAJECTORIES, Measurements, Schedule, Trajectory
+from fl.inference.collapsed.schedule import TRAJECTORIES, Measurements, Schedule, Trajectory
 from fl.inference.collapsed.tempering import EXCHANGES, TOP_EVIDENCE, Barrier, ladder
 from fl.inference.mcmc.diagnostics import diagnose
 from fl.inference.mcmc.sampler import MONITOR, Sampler, section_of
@@ -31,7 +31,7 @@ FEWEST_TO_JUDGE = 100
 CHECKED_DRAWS = 16
 MOST_RUNGS = 500
 """Each rung multiplies the noise variance by up to 3, and a longer ladder could overflow."""
-MARKED = ("effort", "period", "tiers", "thinning", "tail")
+MARKED = ("effort", "period", "tiers", "thinning", "tail", "stretch")
 """The parts of a schedule that are kept among the marks as they are."""
 
 
@@ -125,12 +125,12 @@ class HMC(Sampler):
         counts = np.array([start, self.warmup, now.effort, now.period, now.rounds], np.int64)
         shared = Shared(self._sampled, *counts)
         if now.trajectory == "long":
-            most = schedule.most_leapfrogs(schedule.gradient_work(self._target))
+            most = schedule.most_leapfrogs(schedule.gradient_work(self._target), now)
             shared = shared._replace(
-                long=Reach(np.float64(LENGTH), np.int64(most)), annealed=np.int64(annealed)
+                long=Reach(np.float64(now.length), np.int64(most)), annealed=np.int64(annealed)
             )
         elif now.trajectory == "lifted":
-            shared = shared._replace(lifted=np.float64(LENGTH), annealed=np.int64(annealed))
+            shared = shared._replace(lifted=np.float64(now.length), annealed=np.int64(annealed))
         elif schedule.may_take_tail(self._target):
             shared = shared._replace(tail=np.int64(now.tail))
         return Chains(shared, progress.state, self.key)
@@ -175,7 +175,7 @@ class HMC(Sampler):
         now = self._schedule(progress)
         metrics = posterior.metrics | {"mcmc/effort": now.effort / (1 if now.tail else now.period)}
         metrics |= {"mcmc/trajectory_period": float(now.period)} if now.tail else {}
-        metrics |= {} if now.trajectory == "short" else {"mcmc/trajectory_length": LENGTH}
+        metrics |= {} if now.trajectory == "short" else {"mcmc/trajectory_length": now.length}
         metrics |= {"mcmc/thinning": float(now.thinning)} if now.thinning > 1 else {}
         # An iteration records the mean of its rounds.
         metrics["mcmc/divergences"] = float(round(metrics["mcmc/divergences"] * now.rounds))

@@ -39,7 +39,11 @@ SLOW_ESS_OF_LABELS = 0.04
 """The Pólya-Gamma precisions alone hold it near the level above, which longer trajectories do not mend."""
 MORE_EFFORT = 5
 THIN_ESS, WANTED_ESS = 0.1, 0.2
-"""Per draw. Below the first, the default draws would fall short, and they are thinned to reach the second."""
+"""Per draw. Below the first, the default draws would fall short, and are thinned to reach the second.
+
+Long and lifted trajectories are thinned below the second: at an ESS of 500, a monitor that has converged
+shows an R-hat above 1.01 about one time in four, and such a run is dear to repeat.
+"""
 MOST_THINNING = 8
 MOST_WORK = 1.2e9
 """The most that warm-up will raise one iteration of one chain to: about a quarter of a second on a core."""
@@ -52,10 +56,13 @@ Trajectory = Literal["short", "long", "lifted"]
 TRAJECTORIES = get_args(Trajectory)
 LENGTH = 1.5
 """Of a long or lifted trajectory, in prior sds: about a quarter turn of an orbit under the prior alone."""
-FEWEST_FOR_LONG = 101
-"""Observations. With fewer, separate modes limit the mixing, and swaps and tempering are the remedy."""
-LEAST_LONG_STEPS = 30
-"""If fewer leapfrog steps make that length, more effort gives the short trajectory as many."""
+STRETCH = 2
+"""Multiplies the length of slow chains' long trajectories. Up to it, the ESS grows faster than the cost."""
+MOST_LEAPFROGS, MOST_LEAPFROGS_IF_STRETCHED = 1024, 4096
+FEW_OBSERVATIONS = 100
+"""With no more than these, separate modes also limit the mixing, and redraws and tempering are the remedy."""
+LEAST_LONG_STEPS, LEAST_LONG_STEPS_IF_FEW = 30, 2**MOST_DOUBLINGS
+"""If fewer leapfrog steps make that length, more effort gives the short trajectory about as many."""
 LEAST_ADVANTAGE = 2.0
 """The factor by which a lifted trajectory must cost less than a long one, since it decorrelates less."""
 
@@ -86,6 +93,13 @@ class Schedule(NamedTuple):
     """The iterations between draws, once warm-up has ended."""
     tail: int = 0
     """1 if the other iterations of a period keep their redraws, and take trajectories of outlying units."""
+    stretch: int = 1
+    """What multiplies the length of a long trajectory."""
+
+    @property
+    def length(self) -> float:
+        """Of a long or lifted trajectory, in prior sds."""
+        return LENGTH * self.stretch
 
     @property
     def rounds(self) -> int:
@@ -116,28 +130,32 @@ class Measurements(NamedTuple):
     inner_sticky_units: float | None = None
     """The mean number of sticky units that a choice of outlying ones passes over; None if none is made."""
 
+    @property
+    def few(self) -> bool:
+        return self.observations <= FEW_OBSERVATIONS
 
-def most_leapfrogs(gradient_work: float) -> int:
+
+def most_leapfrogs(gradient_work: float, schedule: Schedule) -> int:
     """Of a long trajectory."""
-    return int(min(max(MOST_WORK / gradient_work, 2**MOST_DOUBLINGS), 1024))
+    most = MOST_LEAPFROGS if schedule.stretch == 1 else MOST_LEAPFROGS_IF_STRETCHED
+    return int(min(max(MOST_WORK / gradient_work, 2**MOST_DOUBLINGS), most))
 
 
 def _work(measured: Measurements, schedule: Schedule) -> float:
     """Of an iteration on one rung. Rungs that the user chose are not held against the budget."""
     if schedule.trajectory == "lifted":
-        return schedule.effort * LENGTH / USUAL_STEP * (measured.lifted_work or 0)
+        return schedule.effort * schedule.length / USUAL_STEP * (measured.lifted_work or 0)
     if schedule.trajectory == "long":
-        most = most_leapfrogs(measured.gradient_work)
-        steps = min(LENGTH / measured.stride, most) if measured.stride else most
+        most = most_leapfrogs(measured.gradient_work, schedule)
+        steps = min(schedule.length / measured.stride, most) if measured.stride else most
         return schedule.effort * (15 + steps) * measured.gradient_work
     return (15 * schedule.effort if measured.short_trajectory else 2**MOST_DOUBLINGS) * measured.gradient_work
 
 
 def _trajectory_for(measured: Measurements) -> Trajectory:
     """The cheapest way across the prior, given how short the data have made a leapfrog step."""
-    if not measured.stride or measured.observations < FEWEST_FOR_LONG:
-        return "short"
-    if (steps := LENGTH / measured.stride) <= LEAST_LONG_STEPS:
+    least = LEAST_LONG_STEPS_IF_FEW if measured.few else LEAST_LONG_STEPS
+    if not measured.stride or (steps := LENGTH / measured.stride) <= least:
         return "short"
     lifted = _work(measured, Schedule(trajectory="lifted"))
     return "lifted" if 0 < LEAST_ADVANTAGE * lifted < steps * measured.gradient_work else "long"
@@ -154,12 +172,13 @@ def choose_schedule(measured: Measurements, now: Schedule, asked: Schedule) -> S
     ):
         return new
     # Chains that share one of several modes can agree by chance, but they stay slow.
-    still_slow = slow and now.effort > 1 and not asked.effort
+    lengthened = now.trajectory != "short" and measured.few and measured.short_trajectory
+    still_slow = slow and (now.effort > 1 or lengthened) and not asked.effort
     if (stuck or still_slow) and not asked.rungs and (new := _tempered(measured, now)) != now:
         return new
     if asked.effort:
         return now
-    if measured.ess_per_draw < THIN_ESS:
+    if measured.ess_per_draw < (THIN_ESS if now.trajectory == "short" else WANTED_ESS):
         affordable = MOST_WORK / (_work(measured, now) * now.rungs)
         wanted = math.ceil(WANTED_ESS / max(measured.ess_per_draw, WANTED_ESS / MOST_THINNING))
         return now._replace(thinning=max(int(min(wanted, affordable)), 1))
@@ -179,12 +198,17 @@ def _lightest(measured: Measurements) -> Schedule:
 def _with_more_effort(measured: Measurements, now: Schedule, asked: Schedule, stuck: bool) -> Schedule:
     better = now.trajectory if asked.trajectory or now.trajectory == "lifted" else _trajectory_for(measured)
     if TRAJECTORIES.index(better) > TRAJECTORIES.index(now.trajectory):
-        return now._replace(effort=1, trajectory=better)
+        return now._replace(effort=1, trajectory=better, stretch=1)
     if now.effort > 1:
         return now
+    if now.trajectory == "long" and measured.stride:
+        stretched = now._replace(stretch=STRETCH)
+        # It costs no more if the budget already cuts the trajectory short.
+        if _work(measured, stretched) > _work(measured, now):
+            return stretched
     if now.trajectory != "short":
         rounds = min(int(MOST_WORK / _work(measured, now)), MORE_EFFORT)
-        return now._replace(effort=rounds) if stuck and rounds > 1 else now
+        return now._replace(effort=rounds) if stuck and rounds > 1 and not measured.few else now
     longer = now._replace(effort=MORE_EFFORT)
     return longer if measured.short_trajectory and _work(measured, longer) <= MOST_WORK else now
 
