@@ -4,7 +4,8 @@
 
 A number is a problem of `benchmarks.planted`. A file gives split 0 of that table, with the model of
 `table-bnn`. `hmc` runs first, at its defaults, and each peer's chains are then made long enough to take the
-same time. The peers sample all the weights in float64, and start from an ensemble that Adam has fitted.
+same time. If that is known, `--seconds` gives it, and `hmc` is left out. The peers sample all the weights in
+float64, and start from an ensemble that Adam has fitted.
 """
 
 import time
@@ -94,16 +95,17 @@ def row(posterior: Posterior, seconds: float, dataset: Dataset) -> str:
     return f"{seconds:.0f} | {levels.min():.0f} to {levels.max():.0f} | {mixing} | {log_likelihood:.2f}"
 
 
-def main(problems: list[str], /, draws: int = 1000) -> None:
+def main(problems: list[str], /, draws: int = 1000, seconds: float | None = None) -> None:
     print("| problem | sampler | CPU s | chains' log evidence | R-hat | least ESS | test log-likelihood |")
     print("|---" * 7 + "|")
     for name in problems:
         problem, dataset = problem_named(name)
-        posterior, budget = timed(lambda problem=problem: fitted(HMC(draws=draws), problem))
-        print(f"| {Path(name).stem} | `hmc` | {row(posterior, budget, dataset)} |", flush=True)
+        if (budget := seconds) is None:
+            posterior, budget = timed(lambda problem=problem: fitted(HMC(draws=draws), problem))
+            print(f"| {Path(name).stem} | `hmc` | {row(posterior, budget, dataset)} |", flush=True)
         for title, peer in (("MCLMC", mclmc), ("NumPyro", numpyro_nuts)):
             found = timed(lambda peer=peer, problem=problem, budget=budget: peer(problem, budget))
-            print(f"| | {title} | {row(*found, dataset)} |", flush=True)
+            print(f"| {Path(name).stem} | {title} | {row(*found, dataset)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,8 @@ def products(a: Float[Array, "left inner"], b: Float[Array, "right inner"]) -> F
 class Layer(Latent):
     """h′ = activation(σ_w·h·w + σ_b·b)/√M, with one row (w, b) per unit. A cosine's phase has no σ_b."""
 
+    rounding: Scalar | None = None
+
     def __init__(
         self,
         spec: NetworkSpec,
@@ -49,6 +51,16 @@ class Layer(Latent):
     def law(self) -> UnitLaw:
         return UnitLaw(self.activation == "cos", None if self.smoothness is None else self.smoothness())
 
+    def round_kink(self, reach: Scalar) -> None:
+        """Replace the ReLU by a parabola within this distance of zero, so that its slope is continuous."""
+        self.rounding = nnx.data(reach)
+
+    def _activation(self, z: Array) -> Array:
+        h = ACTIVATIONS[self.activation](z)
+        if self.rounding is None:
+            return h
+        return h + jnp.maximum(self.rounding - jnp.abs(z), 0) ** 2 / (4 * self.rounding)
+
     def __call__(
         self,
         h: Float[Array, "rows fan_in"],
@@ -60,7 +72,7 @@ class Layer(Latent):
 
         It is computed with its longer axis contiguous, which is how `Features` multiplies it.
         """
-        units, activation = self.value if units is None else units, ACTIVATIONS[self.activation]
+        units, activation = self.value if units is None else units, self._activation
         weights = units[:, :-1] * jnp.atleast_1d(self.weight_scale.get_value() / lengthscale)[None, :]
         biases, scale = self.bias_scale.get_value() * units[:, -1], amplitude / len(self.value) ** 0.5
         if len(h) > len(self.value):

@@ -1,5 +1,6 @@
 """Long and lifted trajectories: Geweke's test, an explicit Jacobian, a reference posterior, and resuming."""
 
+import sys
 from functools import partial
 
 import jax
@@ -15,7 +16,7 @@ from fl.gaussian import Dense
 from fl.inference import HMC, fit, run_method
 from fl.inference.collapsed import lifting
 from fl.inference.collapsed.latent_variables import PRECISIONS, augmented
-from fl.inference.collapsed.moves import Target, Tuning, hamiltonian, manifold
+from fl.inference.collapsed.moves import Target, Tuning, hamiltonian, kinks, manifold
 from fl.inference.collapsed.moves.hamiltonian import Reach, continuous
 from fl.inference.collapsed.moves.lifted import LiftedTuning, lifted_trajectory
 from fl.likelihoods import StudentT
@@ -118,6 +119,43 @@ def test_a_long_trajectory_is_exact():
     target = blank("tanh")
     tuning = Tuning(jnp.asarray(0.1), jax.tree.map(jnp.ones_like, target.model.theta()))
     assert geweke(partial(hamiltonian, tuning=tuning, reach=Reach(1.5, 100)), target) < LIMIT
+
+
+@pytest.fixture
+def through_kinks(monkeypatch):
+    """They are rounded far more widely than in any real run, so that an error would show."""
+    monkeypatch.setattr(kinks, "ROUNDING", 15.0)
+    model = BNN(activation="relu", width=(3, 3), noise=0.3, lengthscale=1.0, learn="lengthscale")
+    target = Target(*problem_of(model, X, X[:, 0])[:3])
+    tuning = Tuning(jnp.asarray(0.15), jax.tree.map(jnp.ones_like, target.model.theta()))
+    return partial(hamiltonian, tuning=tuning, reach=Reach(1.5, 100)), target
+
+
+@pytest.mark.optimised
+def test_a_trajectory_through_rounded_kinks_is_exact(through_kinks):
+    assert geweke(*through_kinks) < LIMIT
+
+
+@pytest.mark.slow
+def test_the_test_fails_if_the_rounded_network_judges_the_end(through_kinks, monkeypatch):
+    def broken(key, position, log_density, guide, *rest):
+        return kinks.guided_trajectory(key, position, guide, guide, *rest)
+
+    monkeypatch.setattr(sys.modules[hamiltonian.__module__], "guided_trajectory", broken)
+    assert geweke(*through_kinks) > 2 * LIMIT
+
+
+def test_rounding_changes_only_a_copy_and_only_near_its_kinks():
+    x = jnp.linspace(-3, 3, 601)[:, None]
+    model = problem_of(BNN(activation="relu", width=1, lengthscale=1.0, variance=1.0), x, x[:, 0]).model
+    model = model.at({"network/layers/0": jnp.array([[1.0, 0.0]])})
+    soft, sharp = (
+        kinks.rounded(model, jnp.asarray(0.1 / kinks.ROUNDING)).features(x)[:, 0],
+        model.features(x)[:, 0],
+    )
+    np.testing.assert_allclose(sharp, np.maximum(x[:, 0], 0) * sharp[-1] / 3, atol=1e-12)
+    np.testing.assert_array_equal(soft[abs(x[:, 0]) > 0.11], sharp[abs(x[:, 0]) > 0.11])
+    assert np.abs(np.diff(soft, 2)).max() < 0.1 * np.abs(np.diff(sharp, 2)).max()
 
 
 @pytest.mark.parametrize("name", CASES)

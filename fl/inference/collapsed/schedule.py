@@ -42,7 +42,7 @@ THIN_ESS, WANTED_ESS = 0.1, 0.2
 """Per draw. Below the first, the default draws would fall short, and are thinned to reach the second.
 
 Long and lifted trajectories are thinned below the second: at an ESS of 500, a monitor that has converged
-shows an R-hat above 1.01 about one time in four, and such a run is dear to repeat.
+shows an R-hat above 1.01 about one time in five, and such a run is dear to repeat.
 """
 MOST_THINNING = 8
 MOST_WORK = 1.2e9

@@ -9,6 +9,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PRNGKeyArray, ScalarLike
 
 from fl.gaussian import Scalar
+from fl.inference.collapsed.moves.kinks import guided_trajectory, kinked_layers, rounded
 from fl.inference.collapsed.moves.target import Info, Target
 from fl.models import Model, Theta
 
@@ -101,8 +102,20 @@ def hamiltonian(
     if reach is not None:
         key, jitter_key = jax.random.split(key)
         length, size = jnp.exp(jax.random.uniform(jitter_key, (2,), minval=-JITTER, maxval=JITTER))
-        wanted = jnp.minimum(reach.length / stride(target.model, tuning), reach.most_steps)
+        typical = stride(target.model, tuning)
+        wanted = jnp.minimum(reach.length / typical, reach.most_steps)
         steps, step_size = jnp.ceil(length * wanted).astype(int), size * tuning.step_size
+        if kinked_layers(target.model):
+
+            @jax.jit
+            def guide(position: Array) -> Scalar:
+                moved = theta | unravel(position)
+                return target._replace(model=rounded(target.model, typical)).log_density(moved)
+
+            end, force, info = guided_trajectory(
+                key, position, log_density, guide, step_size, inverse_mass, steps
+            )
+            return target.model.at(theta | unravel(end)).wrapped(), info | {"gradient": unravel(force)}
         state, info = blackjax.hmc.build_kernel()(key, state, log_density, step_size, inverse_mass, steps)
     elif uses_short_trajectory(target):
         key, jitter_key = jax.random.split(key)
