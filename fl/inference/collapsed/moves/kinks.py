@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import optax
 from blackjax.mcmc.integrators import new_integrator_state, velocity_verlet
 from blackjax.mcmc.metrics import default_metric
 from jaxtyping import Array, PRNGKeyArray
@@ -58,6 +59,6 @@ def guided_trajectory(
     error = jnp.nan_to_num(after - before, nan=jnp.inf)
     acceptance = jnp.exp(-jnp.maximum(error, 0))
     accepted = jax.random.uniform(accept_key, dtype=position.dtype) < acceptance
-    kept = jax.tree.map(lambda new, old: jnp.where(accepted, new, old), end, start)
+    kept = optax.tree.where(accepted, end, start)
     statistics = {"acceptance": acceptance, "divergent": error > DIVERGENCE, "leapfrog_steps": steps}
     return kept.position, kept.logdensity_grad, statistics
