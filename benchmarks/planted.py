@@ -27,16 +27,8 @@ from fl.metrics.planted import RANK, plant, planted_metrics
 from fl.runs.summary import trajectory_of
 
 PROBES, TEST_ROWS = 32, 200
-SHOWN = (
-    "rhat_max",
-    "ess_min",
-    "effort",
-    "rungs",
-    "thinning",
-    "trajectory_length",
-    "log_evidence",
-    "divergences",
-)
+FACTORS = ("effort", "rungs", "thinning")
+SHOWN = ("rhat_max", "ess_min", *FACTORS, "trajectory_length", "log_evidence", "divergences")
 
 
 def sizes_of(number: int) -> dict[str, Any]:
@@ -79,7 +71,8 @@ def measure(number: int, method: HMC) -> dict[str, Any]:
     posterior = fl.inference.fit(method.bind(problem, keys[1]), callbacks=[report])
     seconds, metrics = time.process_time() - began, posterior.metrics
     found = {"used": trajectory_of(metrics), "CPU s": round(seconds)}
-    found |= {name: metrics.get(f"mcmc/{name}", 1) for name in SHOWN} | {"converged": posterior.converged}
+    found |= {name: metrics.get(f"mcmc/{name}", 1 if name in FACTORS else None) for name in SHOWN}
+    found["converged"] = posterior.converged
     return sizes_of(number) | found | planted_metrics(posterior, dataset, keys[2])
 
 

@@ -13,6 +13,8 @@ from fl.inference.posterior import Draw
 
 GOOD_RHAT = 1.01
 GOOD_ESS = 400
+DIVERGENCE = 1000.0
+"""An error in the energy above this is a divergence, as in BlackJAX."""
 FEWEST_DRAWS = 8
 BLOCK_FLOATS = 2**15
 """Monitors are judged in blocks of about this many numbers, which stay in the processor's cache."""

@@ -21,6 +21,7 @@ from jaxtyping import Array, PRNGKeyArray
 from fl.errors import InputError, NumericalError
 from fl.gaussian import Scalar
 from fl.inference.chains import advance_chains, init_chains
+from fl.inference.mcmc.diagnostics import DIVERGENCE
 from fl.inference.mcmc.warm_start import CycleSteps, Flat, Stages, climb, first_moments, preconditioner
 from fl.inference.mcmc.weight_sampler import WeightSampler, starting_weights, weight_records, wrapped
 from fl.inference.method import Problem, Progress, Records
@@ -32,8 +33,6 @@ from fl.options import Natural, Positive
 WARM_ROWS = 128
 """In a minibatch of Adam and of the preconditioner. The sampler itself reads all the rows."""
 FIRST_STEP_SIZE = 0.01
-DIVERGENCE = 1000.0
-"""A step whose energy errs by more is refused."""
 REFRESHMENTS = 8
 """Over a distance L. A refreshment at every step would cost as much as a small network's gradient."""
 WORRYING_EXCESS = 10.0

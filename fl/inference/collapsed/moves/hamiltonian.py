@@ -1,6 +1,7 @@
 """One BlackJAX trajectory over the continuous entries of θ."""
 
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import blackjax
 import jax
@@ -10,11 +11,12 @@ from jaxtyping import Array, PRNGKeyArray, ScalarLike
 
 from fl.gaussian import Scalar
 from fl.inference.collapsed.moves.kinks import guided_trajectory, kinked_layers, rounded
-from fl.inference.collapsed.moves.target import Info, Target
+from fl.inference.collapsed.moves.target import End, Info, LogDensity, Target
 from fl.models import Model, Theta
 
 Entry = TypeVar("Entry")
 
+HMC_KERNEL, NUTS_KERNEL = blackjax.hmc.build_kernel(), blackjax.nuts.build_kernel()
 LEAPFROG_STEPS = (3, 6)
 MOST_DOUBLINGS = 6
 JITTER = 0.3
@@ -74,6 +76,34 @@ def jittered(
     return fewest + (length * (most - fewest + 1)).astype(int), tuning.step_size * jnp.exp(size - 0.5)
 
 
+def _run(
+    kernel: Callable, key: PRNGKeyArray, position: Array, log_density: LogDensity, *settings: Any
+) -> End:
+    # Other moves have changed θ, so the density and its gradient are computed afresh.
+    state, info = kernel(key, blackjax.hmc.init(position, log_density), log_density, *settings)
+    statistics = info.acceptance_rate, info.is_divergent, info.num_integration_steps
+    return End(state.position, state.logdensity_grad, *statistics)
+
+
+def _long_trajectory(
+    key: PRNGKeyArray,
+    model: Model,
+    position: Array,
+    density_under: Callable[[Model], LogDensity],
+    tuning: Tuning,
+    reach: Reach,
+) -> End:
+    key, jitter_key = jax.random.split(key)
+    length, size = jnp.exp(jax.random.uniform(jitter_key, (2,), minval=-JITTER, maxval=JITTER))
+    typical = stride(model, tuning)
+    steps = jnp.ceil(length * jnp.minimum(reach.length / typical, reach.most_steps)).astype(int)
+    settings = size * tuning.step_size, ravel_pytree(tuning.inverse_mass)[0], steps
+    if kinked_layers(model):
+        guide = density_under(rounded(model, typical))
+        return guided_trajectory(key, position, density_under(model), guide, *settings)
+    return _run(HMC_KERNEL, key, position, density_under(model), *settings)
+
+
 def hamiltonian(
     key: PRNGKeyArray,
     target: Target,
@@ -93,41 +123,22 @@ def hamiltonian(
     position, unravel = ravel_pytree(moving)
     inverse_mass = ravel_pytree(tuning.inverse_mass)[0]
 
-    @jax.jit
-    def log_density(position: Array) -> Scalar:
-        return target.log_density(theta | unravel(position))
+    def density_under(model: Model) -> LogDensity:
+        return jax.jit(lambda position: target._replace(model=model).log_density(theta | unravel(position)))
 
-    # Other moves have changed θ, so the density and its gradient are computed afresh.
-    state = blackjax.hmc.init(position, log_density)
     if reach is not None:
-        key, jitter_key = jax.random.split(key)
-        length, size = jnp.exp(jax.random.uniform(jitter_key, (2,), minval=-JITTER, maxval=JITTER))
-        typical = stride(target.model, tuning)
-        wanted = jnp.minimum(reach.length / typical, reach.most_steps)
-        steps, step_size = jnp.ceil(length * wanted).astype(int), size * tuning.step_size
-        if kinked_layers(target.model):
-
-            @jax.jit
-            def guide(position: Array) -> Scalar:
-                moved = theta | unravel(position)
-                return target._replace(model=rounded(target.model, typical)).log_density(moved)
-
-            end, force, info = guided_trajectory(
-                key, position, log_density, guide, step_size, inverse_mass, steps
-            )
-            return target.model.at(theta | unravel(end)).wrapped(), info | {"gradient": unravel(force)}
-        state, info = blackjax.hmc.build_kernel()(key, state, log_density, step_size, inverse_mass, steps)
+        end = _long_trajectory(key, target.model, position, density_under, tuning, reach)
     elif uses_short_trajectory(target):
         key, jitter_key = jax.random.split(key)
         steps, step_size = jittered(jitter_key, tuning, LEAPFROG_STEPS, effort)
-        state, info = blackjax.hmc.build_kernel()(key, state, log_density, step_size, inverse_mass, steps)
+        end = _run(HMC_KERNEL, key, position, density_under(target.model), step_size, inverse_mass, steps)
     else:
-        kernel = blackjax.nuts.build_kernel()
-        state, info = kernel(key, state, log_density, tuning.step_size, inverse_mass, MOST_DOUBLINGS)
+        settings = tuning.step_size, inverse_mass, MOST_DOUBLINGS
+        end = _run(NUTS_KERNEL, key, position, density_under(target.model), *settings)
     statistics = {
-        "acceptance": info.acceptance_rate,
-        "divergent": info.is_divergent,
-        "leapfrog_steps": info.num_integration_steps,
-        "gradient": unravel(state.logdensity_grad),
+        "acceptance": end.acceptance,
+        "divergent": end.divergent,
+        "leapfrog_steps": end.leapfrog_steps,
+        "gradient": unravel(end.force),
     }
-    return target.model.at(theta | unravel(state.position)).wrapped(), statistics
+    return target.model.at(theta | unravel(end.position)).wrapped(), statistics

@@ -5,8 +5,6 @@ along a trajectory, so the step must be short. Leapfrog steps are reversible and
 that depends on the position alone. So they may take a smooth one, if the true density judges their end.
 """
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 import optax
@@ -15,16 +13,13 @@ from blackjax.mcmc.metrics import default_metric
 from jaxtyping import Array, PRNGKeyArray
 
 from fl.gaussian import Scalar
-from fl.inference.collapsed.moves.target import Info
+from fl.inference.collapsed.moves.target import End, LogDensity
+from fl.inference.mcmc.diagnostics import DIVERGENCE
 from fl.models import Model
 from fl.models.network import Layer
 
 ROUNDING = 4.0
 """How far to either side of a kink it is rounded, in leapfrog steps of a typical weight."""
-DIVERGENCE = 1000.0
-"""The error in the energy, as in BlackJAX."""
-
-LogDensity = Callable[[Array], Scalar]
 
 
 def kinked_layers(model: Model) -> list[Layer]:
@@ -49,8 +44,8 @@ def guided_trajectory(
     step_size: Scalar,
     inverse_mass: Array,
     steps: Array,
-) -> tuple[Array, Array, Info]:
-    """HMC under `log_density`, with the forces of `guide`. Returns the end, its force, and statistics."""
+) -> End:
+    """HMC under `log_density`, with the forces of `guide`."""
     metric, (momentum_key, accept_key) = default_metric(inverse_mass), jax.random.split(key)
     leapfrog = velocity_verlet(guide, metric.kinetic_energy)
     start = new_integrator_state(guide, position, metric.sample_momentum(momentum_key, position))
@@ -60,5 +55,4 @@ def guided_trajectory(
     acceptance = jnp.exp(-jnp.maximum(error, 0))
     accepted = jax.random.uniform(accept_key, dtype=position.dtype) < acceptance
     kept = optax.tree.where(accepted, end, start)
-    statistics = {"acceptance": acceptance, "divergent": error > DIVERGENCE, "leapfrog_steps": steps}
-    return kept.position, kept.logdensity_grad, statistics
+    return End(kept.position, kept.logdensity_grad, acceptance, error > DIVERGENCE, steps)

@@ -55,6 +55,17 @@ class Target(NamedTuple):
         )
 
 
+class End(NamedTuple):
+    """Where a trajectory has left the flattened θ, accepted or not, and how it fared."""
+
+    position: Array
+    force: Array
+    acceptance: Array
+    divergent: Array
+    leapfrog_steps: Array
+
+
+LogDensity = Callable[[Array], Scalar]
 Info = dict[str, Any]
 """What a move reports, such as its rate of acceptance."""
 Move = Callable[[PRNGKeyArray, Target, Theta], tuple[Theta, Info]]
