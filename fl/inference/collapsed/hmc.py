@@ -17,7 +17,7 @@ from fl.inference.collapsed.moves import Target
 from fl.inference.collapsed.moves.hamiltonian import Reach, uses_short_trajectory
 from fl.inference.collapsed.moves.swaps import ROUNDED, TOLERATED_DRIFT
 from fl.inference.collapsed.schedule import TRAJECTORIES, Measurements, Schedule, Trajectory
-from fl.inference.collapsed.tempering import EXCHANGES, TOP_EVIDENCE, Barrier, ladder
+from fl.inference.collapsed.tempering import EXCHANGES, TOP_EVIDENCE, Barrier, ladder, noise_gives_way
 from fl.inference.mcmc.diagnostics import diagnose
 from fl.inference.mcmc.sampler import MONITOR, Sampler, section_of
 from fl.inference.method import Plan, Problem, Progress, Records
@@ -116,8 +116,10 @@ class HMC(Sampler):
     def initial_state(self) -> Rung:
         chains = init_chains(first_rung, self._sampled, self.key, self.chains)
         one_rung = self._retuned(jax.tree.map(lambda values: values[:, None], chains), self.trajectory)
-        noise = float(self.problem.model.noise())
-        return _on_ladder(one_rung, ladder(noise, self.problem.y.size, max(self.rungs, 1)))
+        # A ladder is built on the noise, so a first warm-up finds one that is learned.
+        later = self._noise_gives_way and self.warmup >= FEWEST_TO_JUDGE
+        rungs = 1 if later else max(self.rungs, 1)
+        return _on_ladder(one_rung, self._ladder(float(self.problem.model.noise()), rungs))
 
     def chains_of(self, progress: Progress) -> Chains:
         now, start = self._schedule(progress), progress.marks["warmup_end"] - self.warmup
@@ -160,7 +162,7 @@ class HMC(Sampler):
                 state, (barrier.hotter() if new.tiers > now.tiers else barrier).ladder(new.rungs)
             )
         elif new.rungs != now.rungs:
-            state = _on_ladder(state, ladder(self._noise(progress), self.problem.y.size, new.rungs))
+            state = _on_ladder(state, self._ladder(self._noise(progress), new.rungs))
         return Progress(state, progress.step, marks)
 
     def plan(self, progress: Progress) -> Plan:
@@ -200,6 +202,13 @@ class HMC(Sampler):
     @property
     def _target(self) -> Target:
         return Target(*self._sampled[:3])
+
+    @property
+    def _noise_gives_way(self) -> bool:
+        return noise_gives_way(self._sampled.model)
+
+    def _ladder(self, noise: float, rungs: int) -> np.ndarray:
+        return ladder(noise, self.problem.y.size, rungs, self._noise_gives_way)
 
     def _against_lifting(self) -> str | None:
         return "it needs float64" if self.float32 else lifting.refusal(self._target, self.chains)
@@ -254,7 +263,8 @@ class HMC(Sampler):
         if EXCHANGES not in progress.records:
             return None
         rejections = 1 - progress.records[EXCHANGES][:, self.warmup // 2 :].mean((0, 1))
-        return Barrier.of(self._noise(progress), np.asarray(progress.state.extra_variance[0]), rejections)
+        extras = np.asarray(progress.state.extra_variance[0])
+        return Barrier.of(self._noise(progress), extras, rejections, self._noise_gives_way)
 
     def _rounding(self, posterior: Posterior) -> float:
         """How far float32 misses the log evidence of these draws, at most."""

@@ -171,6 +171,8 @@ def choose_schedule(measured: Measurements, now: Schedule, asked: Schedule) -> S
         and (new := _with_more_effort(measured, now, asked, stuck)) != now
     ):
         return new
+    if asked.rungs > now.rungs:
+        return now._replace(rungs=asked.rungs)
     # Chains that share one of several modes can agree by chance, but they stay slow.
     lengthened = now.trajectory != "short" and measured.few and measured.short_trajectory
     still_slow = slow and (now.effort > 1 or lengthened) and not asked.effort
