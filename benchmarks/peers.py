@@ -11,7 +11,6 @@ float64, and start from an ensemble that Adam has fitted.
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import jax
@@ -30,7 +29,8 @@ from fl.inference.posterior import equal_weights
 from fl.inference.weight_space import Weights, log_joint
 from fl.metrics.predictive import predict, scores
 
-Run = Callable[[], Posterior]
+Peer = Callable[[float], Posterior]
+"""It samples for about so many CPU seconds."""
 
 CHAINS = 4
 LEAST_SHARE = 0.9
@@ -48,7 +48,7 @@ def problem_named(name: str) -> tuple[Problem, Dataset]:
     return prepare(config, dataset).method.problem, dataset
 
 
-def timed(sample: Run) -> tuple[Posterior, float]:
+def timed(sample: Callable[[], Posterior]) -> tuple[Posterior, float]:
     began = time.process_time()
     return sample(), time.process_time() - began
 
@@ -57,15 +57,19 @@ def fitted(method: HMC | MCLMC, problem: Problem) -> Posterior:
     return fit(method.bind(problem, jax.random.key(0)))
 
 
-def mclmc(problem: Problem, seconds: float) -> Run:
+def mclmc(problem: Problem) -> Peer:
     """Two short runs, after one that compiles, tell what a step costs."""
     trials = [MCLMC(warmup=100, draws=100, cycle_steps=steps) for steps in (10, 10, 60)]
     _, few, many = (timed(lambda trial=trial: fitted(trial, problem))[1] for trial in trials)
-    steps = seconds / ((many - few) / (200 * 50) * 2000)
-    return partial(fitted, MCLMC(warmup=1000, draws=1000, cycle_steps=max(round(steps), 1)), problem)
+
+    def sample(seconds: float) -> Posterior:
+        steps = seconds / ((many - few) / (200 * 50) * 2000)
+        return fitted(MCLMC(warmup=1000, draws=1000, cycle_steps=max(round(steps), 1)), problem)
+
+    return sample
 
 
-def numpyro_nuts(problem: Problem, seconds: float) -> Run:
+def numpyro_nuts(problem: Problem) -> Peer:
     """It starts where a short run of MCLMC has ended, which is not counted in its time."""
     ends = fitted(MCLMC(draws=1, cycle_steps=100), problem)
     starts = [jax.tree.map(lambda v, c=c: v[c], Weights(ends.theta, ends.readout)) for c in range(CHAINS)]
@@ -79,7 +83,7 @@ def numpyro_nuts(problem: Problem, seconds: float) -> Run:
         return jax.lax.fori_loop(0, MOST_LEAPFROGS, step, weights)
 
     iteration = min(timed(lambda: jax.block_until_ready(leapfrogs(starts[0])))[1] for _ in range(3))
-    return partial(nuts_from, starts, problem, max(round(seconds / (2 * CHAINS * iteration)), 20))
+    return lambda seconds: nuts_from(starts, problem, max(round(seconds / (2 * CHAINS * iteration)), 20))
 
 
 def nuts_from(starts: list[Weights], problem: Problem, half: int) -> Posterior:
@@ -97,11 +101,11 @@ def nuts_from(starts: list[Weights], problem: Problem, half: int) -> Posterior:
     return replace(posterior, monitors={k: v.reshape(CHAINS, half, *v.shape[1:]) for k, v in values.items()})
 
 
-def within(budget: float, peer: Callable[[Problem, float], Run], problem: Problem) -> tuple[Posterior, float]:
+def within(budget: float, peer: Peer) -> tuple[Posterior, float]:
     """The peer's run that takes about the budget. The runs that only find its length are not counted."""
     asked = budget
     while True:
-        posterior, seconds = timed(peer(problem, asked))
+        posterior, seconds = timed(lambda asked=asked: peer(asked))
         if seconds >= LEAST_SHARE * budget:
             return posterior, seconds
         asked *= 1.1 * budget / seconds
@@ -123,7 +127,7 @@ def main(problems: list[str], /, draws: int = 1000, seconds: float | None = None
             posterior, budget = timed(lambda problem=problem: fitted(HMC(draws=draws), problem))
             print(f"| {Path(name).stem} | `hmc` | {row(posterior, budget, dataset)} |", flush=True)
         for title, peer in (("MCLMC", mclmc), ("NumPyro", numpyro_nuts)):
-            found = within(budget, peer, problem)
+            found = within(budget, peer(problem))
             print(f"| {Path(name).stem} | {title} | {row(*found, dataset)} |", flush=True)
 
 

@@ -91,13 +91,14 @@ def _long_trajectory(
     position: Array,
     density_under: Callable[[Model], LogDensity],
     tuning: Tuning,
+    inverse_mass: Array,
     reach: Reach,
 ) -> End:
     key, jitter_key = jax.random.split(key)
     length, size = jnp.exp(jax.random.uniform(jitter_key, (2,), minval=-JITTER, maxval=JITTER))
     typical = stride(model, tuning)
     steps = jnp.ceil(length * jnp.minimum(reach.length / typical, reach.most_steps)).astype(int)
-    settings = size * tuning.step_size, ravel_pytree(tuning.inverse_mass)[0], steps
+    settings = size * tuning.step_size, inverse_mass, steps
     if kinked_layers(model):
         guide = density_under(rounded(model, typical))
         return guided_trajectory(key, position, density_under(model), guide, *settings)
@@ -127,7 +128,7 @@ def hamiltonian(
         return jax.jit(lambda position: target._replace(model=model).log_density(theta | unravel(position)))
 
     if reach is not None:
-        end = _long_trajectory(key, target.model, position, density_under, tuning, reach)
+        end = _long_trajectory(key, target.model, position, density_under, tuning, inverse_mass, reach)
     elif uses_short_trajectory(target):
         key, jitter_key = jax.random.split(key)
         steps, step_size = jittered(jitter_key, tuning, LEAPFROG_STEPS, effort)
