@@ -95,7 +95,7 @@ class Forecast:
         text += f" the fit needs about {duration(left)} more"
         undecided = inference.method == "hmc" and not (inference.effort and inference.rungs)
         if undecided and phase.startswith("warm-up"):
-            text += ", or several times that if warm-up finds the posterior hard"
+            text += ", or many times that if warm-up finds the posterior hard"
         elif inference.target_ess:
             text += ", or longer if it falls short of --inference.target-ess"
         if left >= LONG and not self._advised:

@@ -29,7 +29,7 @@ def steady(pace):
 
 def test_a_steady_run_is_told_once_and_compiling_is_no_part_of_its_pace(capsys):
     assert sentences(capsys, steady(0.047)) == [
-        "At its present pace the fit needs about 1 minute more, or several times that if warm-up finds the "
+        "At its present pace the fit needs about 1 minute more, or many times that if warm-up finds the "
         "posterior hard."
     ]
 
